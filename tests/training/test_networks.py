@@ -5,6 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from unhaze_training import objectives
 from unhaze_training.errors import RunError
 from unhaze_training.networks import NETWORKS, build, count_parameters
+from unhaze_training.networks.dunet import MixConv
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,16 @@ def test_fast_gives_a_grey_picture_a_neutral_field():
     gain, offset = build("fast").eval().estimate(torch.rand(2, 1, 64, 64).expand(-1, 3, -1, -1)).field()
     assert gain.std(1).max() < 1e-6
     assert offset.std(1).max() < 1e-6
+
+
+def test_dunets_gradients_in_mixed_precision_are_those_of_full_precision():
+    torch.manual_seed(0)
+    block = MixConv(24).to(memory_format=torch.channels_last)
+    features = torch.randn(2, 24, 64, 64).contiguous(memory_format=torch.channels_last)
+
+    def gradient(mixed):
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            loss = block(features).float().square().sum()
+        return torch.autograd.grad(loss, block.far[0].weight)[0]
+
+    assert torch.cosine_similarity(gradient(True).flatten(), gradient(False).flatten(), 0) > 0.98

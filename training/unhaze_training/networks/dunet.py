@@ -12,11 +12,21 @@ def pointwise(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 1, bias=bias)
 
 
-def reflecting(
-    inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1, bias: bool = True
-) -> nn.Conv2d:
-    padding = dilation * (kernel // 2)
-    return nn.Conv2d(inputs, outputs, kernel, 1, padding, dilation, groups, bias, padding_mode="reflect")
+def reflecting(inputs: int, outputs: int, kernel: int, groups: int = 1, bias: bool = True) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2, 1, groups, bias, padding_mode="reflect")
+
+
+class Dilated(nn.Conv2d):
+    """Stays in float32 on a CPU, where torch 2.13 gets its gradient wrong in bfloat16 at a width of 24."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 3, padding=2, dilation=2, padding_mode="reflect")
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return super().forward(x)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float())
 
 
 def depthwise(width: int, bias: bool = True) -> nn.Conv2d:
@@ -55,7 +65,7 @@ class MixConv(nn.Module):
             depthwise(width), pointwise(width, width, bias=False), nn.InstanceNorm2d(width), nn.ReLU()
         )
         self.far = nn.Sequential(
-            reflecting(width, width, 3, dilation=2),
+            Dilated(width),
             depthwise(width, bias=False),
             nn.InstanceNorm2d(width),
             nn.ReLU(),
