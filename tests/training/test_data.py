@@ -67,7 +67,7 @@ def test_the_sky_is_farthest_and_the_ground_recedes():
 def test_synthesis_stays_in_range_and_leaves_some_pictures_clear(clear_folder, seed):
     torch.manual_seed(seed)
     views, has_sky = bank.Bank(find_clear(clear_folder), 64, CPU).draw(48)
-    hazy, target = mixed(views[:, :3], views[:, 3:], has_sky)
+    hazy, target, *_ = mixed(views[:, :3], views[:, 3:], has_sky)
     for batch in (hazy, target):
         assert -1e-4 <= batch.min() <= batch.max() <= 1 + 1e-4
     clear = (hazy == target).flatten(1).all(1)
@@ -79,7 +79,7 @@ def test_dunets_recipe_follows_the_given_depth_map(tmp_path):
     save(tmp_path / "clear/a.png", np.zeros((64, 64, 3), np.uint8))
     save(tmp_path / "depth/a.png", np.full((64, 64), 5000, np.uint16))
     views, has_sky = bank.Bank(find_clear(tmp_path / "clear", tmp_path / "depth"), 64, CPU).draw(2)
-    hazy, _ = paddy(views[:, :3], views[:, 3:], has_sky)
+    hazy = paddy(views[:, :3], views[:, 3:], has_sky).hazy
     assert (hazy * 255).numpy() == pytest.approx(170 * (1 - np.exp(-2)), abs=0.1)
 
 

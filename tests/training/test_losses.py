@@ -6,6 +6,7 @@ from torchmetrics.functional.image import structural_similarity_index_measure
 from tests.support.programs import skip_unless_ci
 from unhaze_training import objectives
 from unhaze_training.evaluation.lpips import LPIPS
+from unhaze_training.pairs import Pairs
 from unhaze_training.similarity import psnr, ssim
 from unhaze_training.vgg import DEFAULT_SOURCE
 
@@ -42,7 +43,7 @@ def test_the_discriminator_learns_first_and_judges_later(pictures, vgg_file):
 
     def gradients(done):
         hybrid.zero_grad()
-        hybrid(*pictures, torch.tensor(done)).backward()
+        hybrid(Pairs.plain(*pictures), torch.tensor(done)).backward()
         return [
             torch.cat([p.grad.flatten() for p in part.parameters()])
             for part in (hybrid.network, hybrid.discriminator)

@@ -6,6 +6,8 @@ from unhaze_training import objectives
 from unhaze_training.errors import RunError
 from unhaze_training.networks import NETWORKS, build, count_parameters
 from unhaze_training.networks.dunet import MixConv
+from unhaze_training.pairs import Pairs
+from unhaze_training.physical import Physical
 
 
 @pytest.mark.parametrize(
@@ -31,8 +33,8 @@ def test_dunet_costs_what_its_paper_says():
 def test_every_parameter_gets_a_gradient(name):
     torch.manual_seed(0)
     network = build(name)
-    objective = objectives.Physical(network) if name == "fast" else objectives.L1(network)
-    objective(torch.rand(4, 3, 64, 64), torch.rand(4, 3, 64, 64), torch.zeros(())).backward()
+    objective = Physical(network) if name == "fast" else objectives.L1(network)
+    objective(Pairs.plain(*torch.rand(2, 4, 3, 64, 64)), torch.zeros(())).backward()
     assert [key for key, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 

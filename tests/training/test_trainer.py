@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from tests.support.servers import free_port
-from unhaze_training import batches, runs, trainer
+from unhaze_training import batches, optimizers, runs, trainer
 from unhaze_training.data.folders import find_clear
+from unhaze_training.networks import NETWORKS, build
 from unhaze_training.recipes import PAPER, SHORT
 
 SMALL = ("--size", 128, "--batch", 4)
@@ -25,6 +26,19 @@ def test_training_lowers_the_loss_and_leaves_its_files(unhaze_command, pairs_fol
     assert (record.steps, record.samples) == (30, 120)
     assert record.history[-1]["loss"] < 0.8 * record.history[0]["loss"]
     assert {path.name for path in tmp_path.iterdir()} == {runs.CHECKPOINT, runs.WEIGHTS, runs.CURVES}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_step_moves_every_weight_against_its_gradient(name):
+    torch.manual_seed(0)
+    network = build(name, ["mgic"] if name == "uavd-net" else []).to(memory_format=torch.channels_last)
+    before = [weight.detach().clone() for weight in network.parameters()]
+    for weight in network.parameters():
+        weight.grad = torch.randn_like(weight)
+    for optimizer in optimizers.for_recipe(SHORT[name], network, network).values():
+        optimizer.step()
+    for old, new in zip(before, network.parameters(), strict=True):
+        assert torch.cosine_similarity((old - new).flatten(), new.grad.flatten(), 0) > 0.5
 
 
 def test_a_seed_gives_the_same_weights(unhaze_command, clear_folder, tmp_path):
@@ -46,7 +60,8 @@ def test_a_run_is_resumed_only_when_asked_and_only_as_it_began(unhaze_command, c
     unhaze_command(*call, "--steps", 4, "--resume")
     record, state = runs.load_checkpoint(tmp_path)
     assert [point["step"] for point in record.history] == [2, 4]
-    assert state["optimizer"]["state"][0]["step"] == 4
+    assert state["adamw"]["state"][0]["step"] == 4
+    assert state["muon"]["state"][0]["momentum_buffer"].any()
 
 
 def test_a_time_budget_ends_the_run(unhaze_command, clear_folder, tmp_path):
@@ -65,7 +80,7 @@ def test_uavd_net_trains_with_its_discriminator(unhaze_command, clear_folder, vg
 def test_a_teacher_sets_the_targets_of_hazy_pictures_only(clear_folder):
     torch.manual_seed(0)
     recipe, teacher = replace(SHORT["dunet"], size=64, batch=32), torch.nn.Threshold(2, 0.25)
-    hazy, target = next(batches.stream(find_clear(clear_folder), recipe, torch.device("cpu"), teacher))
+    hazy, target, *_ = next(batches.stream(find_clear(clear_folder), recipe, torch.device("cpu"), teacher))
     clear, taught = ((target == other).flatten(1).all(1) for other in (hazy, 0.25))
     assert clear.any()
     assert torch.equal(taught, ~clear)

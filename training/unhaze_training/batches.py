@@ -1,12 +1,13 @@
-"""Streams of (hazy, target) batches, from a user's pairs or from synthesis."""
+"""Streams of batches, from a user's pairs or from synthesis."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unhaze_training.data.bank import Bank
 from unhaze_training.data.folders import Example
+from unhaze_training.pairs import Pairs
 from unhaze_training.recipes import Recipe
 from unhaze_training.synthesis import SYNTHESES
 
@@ -18,7 +19,7 @@ CLEAR_PAIR_SHARE = 0.15
 
 def stream(
     examples: Sequence[Example], recipe: Recipe, device: torch.device, teacher: nn.Module | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
+) -> Iterator[Pairs]:
     """Loads the pictures now, and returns an endless iterator over batches."""
     bank = Bank(examples, recipe.size, device)
     chunk = recipe.batch * (max(GPU_CHUNK // recipe.batch, 1) if device.type == "cuda" else 1)
@@ -26,18 +27,19 @@ def stream(
     teacher = teacher and teacher.to(device)
 
     @torch.no_grad()
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+    def batches() -> Iterator[Pairs]:
         while True:
             views, has_sky = bank.draw(chunk)
             clear, rest = views[:, :3], views[:, 3:]
             if bank.paired:
                 untouched = torch.rand(chunk, 1, 1, 1, device=device) < CLEAR_PAIR_SHARE
-                hazy, target = torch.where(untouched, clear, rest), clear
+                pairs = Pairs.plain(torch.where(untouched, clear, rest), clear)
             else:
-                hazy, target = SYNTHESES[recipe.synthesis](clear, rest, has_sky)
+                pairs = SYNTHESES[recipe.synthesis](clear, rest, has_sky)
             if teacher is not None:
-                has_haze = (hazy != target).flatten(1).any(1).view(-1, 1, 1, 1)
-                target = torch.where(has_haze, teacher(hazy).clamp(0, 1), target)
-            yield from zip(hazy.split(recipe.batch), target.split(recipe.batch), strict=True)
+                has_haze = (pairs.hazy != pairs.target).flatten(1).any(1).view(-1, 1, 1, 1)
+                taught = torch.where(has_haze, teacher(pairs.hazy).clamp(0, 1), pairs.target)
+                pairs = pairs._replace(target=taught)
+            yield from pairs.split(recipe.batch)
 
     return batches()

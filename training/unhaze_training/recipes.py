@@ -12,7 +12,8 @@ class Recipe:
     learning_rate: float
     batch: int
     size: int = 256
-    weight_decay: float = 0.01  # AdamW's; with 0 it is Adam
+    optimizer: Literal["muon", "adamw"] = "muon"
+    weight_decay: float = 0.01  # with 0, AdamW is Adam
     schedule: Literal["cosine", "constant", "halving"] = "cosine"
     epochs: int | None = None
     synthesis: str = "mixed"
@@ -32,16 +33,24 @@ class Recipe:
 
 
 SHORT = {
-    "fast": Recipe("fast", "physical", 3e-3, 64, weight_decay=0.05),
-    "dunet": Recipe("dunet", "l1", 2e-3, 24),
-    "uavd-net": Recipe("uavd-net", "hybrid", 4e-4, 24),
+    "fast": Recipe("fast", "physical", 4e-3, 128, weight_decay=0.05),
+    "dunet": Recipe("dunet", "l1", 2e-3, 16),
+    "uavd-net": Recipe("uavd-net", "hybrid", 1.5e-3, 16),
 }
 PAPER = {
-    "dunet": replace(SHORT["dunet"], learning_rate=2e-4, schedule="constant", epochs=1000, synthesis="paddy"),
+    "dunet": replace(
+        SHORT["dunet"],
+        optimizer="adamw",
+        learning_rate=2e-4,
+        batch=24,
+        schedule="constant",
+        epochs=1000,
+        synthesis="paddy",
+    ),
     "uavd-net": replace(
         SHORT["uavd-net"],
+        optimizer="adamw",
         learning_rate=1e-4,
-        batch=16,
         size=512,
         weight_decay=0,
         schedule="halving",

@@ -16,11 +16,13 @@ import torch.distributed as distributed
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from unhaze_training import batches, objectives, runs, vgg
+from unhaze_training import batches, objectives, optimizers, runs, vgg
 from unhaze_training.data.folders import Example
 from unhaze_training.errors import RunError
 from unhaze_training.networks import build
 from unhaze_training.networks.fast import Fast
+from unhaze_training.pairs import Pairs
+from unhaze_training.physical import Physical
 from unhaze_training.recipes import Recipe
 from unhaze_training.similarity import psnr, ssim
 
@@ -74,7 +76,7 @@ def _joined() -> Iterator[torch.device]:
 
 def _objective(plan: Plan, network: nn.Module) -> nn.Module:
     if plan.recipe.loss == "physical":
-        return objectives.Physical(cast(Fast, network))
+        return Physical(cast(Fast, network))
     if plan.recipe.loss == "hybrid":
         return objectives.Hybrid(network, plan.vgg_source)
     return objectives.L1(network)
@@ -101,7 +103,7 @@ class Trainer:
             # `fast` is so small that its loss costs as much as the network does.
             compiled = self.objective if self.recipe.loss == "physical" else self.network
             compiled.compile(mode="reduce-overhead", dynamic=False)
-        self.optimizer = self._optimizer()
+        self.optimizers = optimizers.for_recipe(self.recipe, self.objective, self.network)
         self.record = self._open_record()
         self.step_loss = nn.parallel.DistributedDataParallel(self.objective) if shared else self.objective
 
@@ -112,14 +114,6 @@ class Trainer:
         if not limits and not plan.minutes:
             raise RunError("say how long to train, with --minutes, --steps or --epochs")
         return min(limits, default=math.inf)
-
-    def _optimizer(self) -> torch.optim.Optimizer:
-        trained = [p for p in self.objective.parameters() if p.requires_grad]
-        groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.recipe.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0},
-        ]
-        return torch.optim.AdamW(groups, fused=True)
 
     def _open_record(self) -> runs.Record:
         plan = self.plan
@@ -146,7 +140,7 @@ class Trainer:
         return record
 
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
-        return {"objective": self.objective, "average": self.average, "optimizer": self.optimizer}
+        return {"objective": self.objective, "average": self.average, **self.optimizers}
 
     def run(self) -> runs.Record:
         record, plan = self.record, self.plan
@@ -155,12 +149,12 @@ class Trainer:
         stream = batches.stream(plan.training, self.recipe, self.device, plan.teacher and plan.teacher[0])
         done = self._done()
         # The first step compiles and tunes kernels, so the clock starts after it.
-        losses = [self._step(*next(stream), done)] if done < 1 and self.last_step - record.steps > 1 else []
+        losses = [self._step(next(stream), done)] if done < 1 and self.last_step - record.steps > 1 else []
         began, saved = time.monotonic() - record.seconds, time.monotonic()
         shape = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(total=1, initial=done, bar_format=shape, disable=None if self.rank == 0 else True) as bar:
             while done < 1:
-                losses.append(self._step(*next(stream), done))
+                losses.append(self._step(next(stream), done))
                 record.seconds = time.monotonic() - began
                 before, done = done, self._done()
                 bar.update(done - before)
@@ -181,24 +175,25 @@ class Trainer:
             done = agreed.item()
         return min(done, 1)
 
-    def _step(self, hazy: Tensor, target: Tensor, done: float) -> Tensor:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.recipe.rate_at(done)
-        self.optimizer.zero_grad()
-        hazy, target = (x.contiguous(memory_format=torch.channels_last) for x in (hazy, target))
+    def _step(self, pairs: Pairs, done: float) -> Tensor:
+        self.objective.zero_grad()
+        pairs = Pairs(*(part.contiguous(memory_format=torch.channels_last) for part in pairs))
         with torch.autocast(self.device.type, torch.bfloat16, self.plan.mixed_precision):
-            loss = self.step_loss(hazy, target, torch.full((), done, device=self.device))
+            loss = self.step_loss(pairs, torch.full((), done, device=self.device))
         loss.backward()
         nn.utils.clip_grad_norm_(self.weights, 1.0)
-        self.optimizer.step()
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = self.recipe.rate_at(done)
+            optimizer.step()
         self.record.steps += 1
-        self.record.samples += len(hazy) * self.world
+        self.record.samples += len(pairs.hazy) * self.world
         # The average spans about the last twentieth of the steps so far.
         weight = min(1, 20 / self.record.steps)
         torch._foreach_lerp_(*self.floats, weight)
         return loss.detach().clone()
 
-    def _held_out(self) -> list[tuple[Tensor, Tensor]]:
+    def _held_out(self) -> list[Pairs]:
         """The same pictures under the same haze at every validation, whatever the run's seed."""
         torch.manual_seed(0)
         count = 1024 if self.device.type == "cuda" else 64
@@ -206,11 +201,11 @@ class Trainer:
         return list(itertools.islice(stream, math.ceil(count / self.recipe.batch)))
 
     @torch.no_grad()
-    def _checkpoint(self, loss: float, held_out: list[tuple[Tensor, Tensor]]) -> str:
+    def _checkpoint(self, loss: float, held_out: list[Pairs]) -> str:
         if not math.isfinite(loss):
             raise RunError(f"the loss became {loss}. Lower --learning-rate; the last good checkpoint is kept")
         rows = []
-        for hazy, target in held_out:
+        for hazy, target, *_ in held_out:
             restored = self.average(hazy).clamp(0, 1)
             error, haze = ((picture - target).abs().mean((1, 2, 3)) * 255 for picture in (restored, hazy))
             rows.append(torch.stack([psnr(restored, target), ssim(restored, target), error, haze], 1))

@@ -73,7 +73,7 @@ class Bank:
         upright = self.has_sky[chosen]
         scale, aspect, turn, flip, x, y = torch.rand(6, count, device=self.device)
         # Above 1 the picture is mirrored outward, which gives the fine grain of a view from higher up.
-        scale = torch.where(upright, 1 - 0.45 * scale**1.5, 0.35 * 4.5**scale)
+        scale = torch.where(upright, 1 - 0.45 * scale**1.5, 0.48 * 3.7**scale)
         aspect = torch.exp(0.5 * (aspect - 0.5))
         width, height = (side.minimum(scale.clamp(min=1)) for side in (scale * aspect, scale / aspect))
         angle = torch.where(upright, 0.1, 2 * math.pi) * (turn - 0.5)

@@ -6,6 +6,7 @@ It need not be true. It must change where the picture's own edges are, as real h
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 SIDE = 192
 FARTHEST_GROUND = 0.8
@@ -24,6 +25,11 @@ def find_sky(picture: NDArray[np.float32]) -> NDArray[np.bool_]:
     )
     believable = sky[: SIDE // 16].mean() > 0.45 and sky[-SIDE // 8 :].mean() < 0.1
     return sky.astype(bool) & believable
+
+
+def sky_share(depth: Tensor) -> Tensor:
+    """0 on the ground and 1 in the sky, for a depth map of `guess_depth` that may have been resampled."""
+    return ((depth - FARTHEST_GROUND) / (1 - FARTHEST_GROUND)).clamp(0, 1)
 
 
 def guess_depth(picture: NDArray[np.uint8]) -> tuple[NDArray[np.float32], bool]:

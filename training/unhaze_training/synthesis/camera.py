@@ -12,12 +12,14 @@ JPEG_SHARE = 0.25
 
 
 def expose(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Tensor]:
-    """Some cameras meter the haze down toward mid-grey; some shots are dark, and should stay so."""
+    """Some cameras meter the haze down toward mid-grey. Dark shots and dark corners should stay so."""
     dice = Dice(hazy)
     brightening = hazy.mean((1, 2, 3), keepdim=True) / (target.mean((1, 2, 3), keepdim=True) + 1e-3)
     metered = dice.chance(METERED_SHARE) & weather.hazy
     metering = torch.where(metered, brightening.clamp(1, 1.6) ** -dice.uniform(0.4, 1), 1)
     dark = torch.where(dice.chance(0.03), dice.uniform(0.35, 0.8), 1)
+    x, y = dice.coordinates()
+    dark = dark * (1 - (x**2 + y**2) * dice.uniform(0, 0.1) * dice.chance(0.15))
     return hazy * metering * dark, target * dark
 
 
@@ -32,8 +34,7 @@ def obstruct(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Te
     glare = torch.where(dice.chance(0.6), 1, dice.uniform(0.88, 1, 3))
     stretch = weather.depth.clamp(max=RECOVERABLE).exp()
     restored = torch.lerp(weather.airlight, glare, stretch).clamp(0, 1)
-    angle = dice.uniform(0, 2 * torch.pi)
-    inside = (x * angle.cos() + y * angle.sin() < dice.uniform(0.5, 1.2)) | ~dice.chance(0.03)
+    inside = (dice.direction() < dice.uniform(0.5, 1.2)) | ~dice.chance(0.03)
     return torch.where(patch, glare, hazy) * inside, torch.where(patch, restored, target) * inside
 
 

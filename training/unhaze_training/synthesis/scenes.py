@@ -5,29 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhaze_training.synthesis.chance import Dice
-from unhaze_training.synthesis.terrain import terrain
 
-TERRAIN_SHARE = 0.17
-JOINED_SHARE = 0.1
 OVERCAST_SHARE = 0.35
 # Scales every change of tone and colour.
 VARIETY = 0.55
-
-
-def compose(clear: Tensor, depth: Tensor, has_sky: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Replaces some scenes with made-up terrain, and sets a ridge of another scene in front of some."""
-    dice = Dice(clear)
-    clear, has_sky = clear.clone(), has_sky.clone()
-    if len(made_up := dice.some(TERRAIN_SHARE)):
-        clear[made_up], has_sky[made_up] = terrain(clear[made_up]), False
-    x, y = dice.coordinates()
-    ridge = (
-        dice.uniform(-0.4, 0.7) + dice.normal(0.5) * x + dice.uniform(0, 0.25) * dice.fractal(2.0)[:, :, :1]
-    )
-    joined = dice.chance(JOINED_SHARE) & ~has_sky.roll(1).view(-1, 1, 1, 1)
-    front = ((y - ridge) * dice.size / 2).clamp(0, 1) * joined
-    near = depth.roll(1, 0) * dice.uniform(0.1, 0.8)
-    return torch.lerp(clear, clear.roll(1, 0), front), torch.lerp(depth, near, front), has_sky
 
 
 def vary(clear: Tensor, hazy: Tensor, has_sky: Tensor) -> Tensor:
@@ -40,7 +21,8 @@ def vary(clear: Tensor, hazy: Tensor, has_sky: Tensor) -> Tensor:
     darkest = reduced.amin((1, 2, 3), keepdim=True)
     # Only where there are shadows does the darkest value measure a veil; on flat ground it is the ground.
     shadowed = (darkest < 0.25) & (reduced.std((2, 3), keepdim=True).mean(1, keepdim=True) > 0.07)
-    veil = (darkest + 0.02) * dice.uniform(0.2, 1) * (shadowed & dice.chance(torch.where(hazy, 0.75, 0.25)))
+    unveiled = shadowed & dice.chance(torch.where(hazy, torch.where(has_sky, 0.75, 0.5), 0.25))
+    veil = (darkest + 0.02) * dice.uniform(0.2, 1) * unveiled
     x = ((clear - veil) / (1 - veil)).clamp(min=1e-4)
     # An overcast day, exposed brightly, lifts the shadows as haze does, but keeps its colour.
     overcast = dice.uniform(0, 0.4) * (~hazy & ~has_sky & dice.chance(OVERCAST_SHARE))

@@ -26,9 +26,8 @@ GROUNDS = (
 def terrain(like: Tensor) -> Tensor:
     """Sunlit landscapes, as many and as large as the pictures of `like`."""
     dice = Dice(like)
-    kind = torch.randint(len(GROUNDS), (dice.count,), device=dice.device)
-    table = torch.tensor([[*light, *dark, relief] for light, dark, relief in GROUNDS], device=dice.device)
-    light, dark, relief = table[kind][:, :, None, None].split([3, 3, 1], 1)
+    kind = dice.pick([[*light, *dark, relief] for light, dark, relief in GROUNDS])
+    light, dark, relief = kind.split([3, 3, 1], 1)
     height = dice.fractal(dice.uniform(1.7, 2.5), dice.size)
     ridges = torch.lerp(height, -(height * dice.uniform(1, 4)).sin().abs(), dice.uniform())
     down, across = torch.gradient(ridges, dim=(2, 3))
