@@ -79,7 +79,7 @@ def _variants(hazy: Tensor) -> tuple[Tensor, Tensor]:
     half, third, quarter = (_resized(F.avg_pool2d(small, factor), side) for factor in (2, 3, 4))
     small = torch.where(dice.chance(0.6), half, torch.where(dice.chance(0.5), third, quarter))
     away = F.avg_pool2d((apart > radius + 0.06).float(), CELL)
-    weight = torch.cat([2 * away, torch.full_like(away, 2), torch.ones_like(away)])
+    weight = torch.cat([2 * away, torch.full_like(away, 8), torch.ones_like(away)])
     return torch.cat([lit, small, _cropped(shifted)]), weight
 
 

@@ -14,7 +14,7 @@ CELL = 4
 # Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 10.
 MAX_DEPTH = 2.3
 # A picture is left alone below the first log-odds of haze, and fully corrected above the second.
-DOUBT = (1.5, 4.0)
+DOUBT = (1.0, 3.5)
 
 
 class Haze(NamedTuple):
