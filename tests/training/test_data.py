@@ -75,6 +75,28 @@ def test_synthesis_stays_in_range_and_leaves_some_pictures_clear(clear_folder, s
     assert hazy[~clear].amin(1).mean() > target[~clear].amin(1).mean() + 0.1
 
 
+def test_synthesis_tells_the_depth_that_it_added(clear_folder):
+    torch.manual_seed(0)
+    views, has_sky = bank.Bank(find_clear(clear_folder), 64, CPU).draw(128)
+    pairs = mixed(views[:, :3], views[:, 3:], has_sky)
+    depth = pairs.depth.mean((1, 2, 3))
+    assert torch.equal(depth == 0, (pairs.hazy == pairs.target).flatten(1).all(1))
+    even = (depth > 0) & (pairs.depth.std((1, 2, 3)) < 0.02)
+    flattened = (pairs.target.std((2, 3)) / pairs.hazy.std((2, 3)))[:, 1].log()
+    assert (flattened - depth)[even].abs().median() < 0.1
+
+
+def test_synthesis_asks_for_no_change_to_a_sky_in_fog(tmp_path):
+    picture = clear_picture()
+    picture[:140] = (150, 180, 230)
+    save(tmp_path / "a.png", picture)
+    torch.manual_seed(0)
+    views, has_sky = bank.Bank(find_clear(tmp_path), 128, CPU).draw(48)
+    pairs = mixed(views[:, :3], views[:, 3:], has_sky)
+    change = torch.nn.functional.avg_pool2d(pairs.hazy - pairs.target, 4).abs().mean(1, keepdim=True)
+    assert change[pairs.sky > 0.99].median() < 1 / 255 < change[pairs.known > 0].median()
+
+
 def test_dunets_recipe_follows_the_given_depth_map(tmp_path):
     save(tmp_path / "clear/a.png", np.zeros((64, 64, 3), np.uint8))
     save(tmp_path / "depth/a.png", np.full((64, 64), 5000, np.uint16))

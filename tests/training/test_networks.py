@@ -6,6 +6,7 @@ from unhaze_training import objectives
 from unhaze_training.errors import RunError
 from unhaze_training.networks import NETWORKS, build, count_parameters
 from unhaze_training.networks.dunet import MixConv
+from unhaze_training.networks.fast import Haze
 from unhaze_training.pairs import Pairs
 from unhaze_training.physical import Physical
 
@@ -69,3 +70,17 @@ def test_dunets_gradients_in_mixed_precision_are_those_of_full_precision():
         return torch.autograd.grad(loss, block.far[0].weight)[0]
 
     assert torch.cosine_similarity(gradient(True).flatten(), gradient(False).flatten(), 0) > 0.98
+
+
+def test_a_sky_brighter_than_the_airlight_does_not_glow_along_the_skyline():
+    picture = torch.full((1, 3, 256, 256), 0.3)
+    picture[:, :, :128] = 0.78
+    # As the network gives it: the depth fades out a few cells above the skyline.
+    depth = 0.7 * ((torch.arange(64.0) - 24) / 16).clamp(0, 1).square().view(1, 1, 64, 1).expand(1, 3, 64, 64)
+    haze = Haze(depth, torch.full((1, 3, 64, 1), 0.66), torch.zeros(1, 1, 1, 1), torch.zeros(1, 1, 1, 1))
+    (gain, offset), (new_gain, new_offset) = haze.field(), haze.meeting_sky(picture).field()
+    glow, new_glow = (
+        ((g - 1) * 0.78 + o)[:, :, :32].abs().max() for g, o in ((gain, offset), (new_gain, new_offset))
+    )
+    assert new_glow < glow / 4
+    assert torch.allclose(new_offset / new_gain, offset / gain, atol=1e-5)

@@ -14,7 +14,9 @@ CELL = 4
 # Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 10.
 MAX_DEPTH = 2.3
 # A picture is left alone below the first log-odds of haze, and fully corrected above the second.
-DOUBT = (1.0, 3.5)
+DOUBT = (1.5, 3.5)
+# The share of the estimated depth that is removed. Too much would crush shadows for good.
+REMOVED = 0.95
 
 
 class Haze(NamedTuple):
@@ -27,6 +29,22 @@ class Haze(NamedTuple):
         """Gain and offset of J = e·((I − A)·exp(τ) + A), removing `amount` of the haze."""
         exposure, stretch = torch.exp(self.exposure * amount), torch.exp(self.depth * amount)
         return exposure * stretch, exposure * self.airlight * (1 - stretch)
+
+    def meeting_sky(self, picture: Tensor) -> "Haze":
+        """Raises the airlight to the sky's brightness where the depth ends, and keeps the black point.
+
+        The depth reaches a little past a skyline. A sky brighter than the airlight would glow there.
+        """
+        depth = self.depth[:, 1:2]
+        brightness = F.avg_pool2d(picture[:, 1:2], CELL) / self.airlight[:, 1:2]
+        bordering = (F.max_pool2d(depth, 3, 1, 1) * 20 - 1).clamp(0, 1) * (1 - depth * 10).clamp(0, 1)
+        sky = bordering * (brightness * 10 - 8).clamp(0, 1)
+        # The constant keeps a few bright cells from passing for a skyline.
+        length = sky.mean((2, 3), keepdim=True) + 0.003
+        excess = (sky * (brightness - 1)).mean((2, 3), keepdim=True) / length
+        lift = 1 + excess.clamp(0, 0.3)
+        veil = (1 - torch.exp(-self.depth)) / lift
+        return self._replace(depth=-torch.log(1 - veil), airlight=self.airlight * lift)
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -167,8 +185,8 @@ class Fast(nn.Module):
 
     def field(self, picture: Tensor) -> tuple[Tensor, Tensor]:
         """Gain and offset, each N×3×H/4×W/4, held back where the picture may well be clear."""
-        haze = self.estimate(picture)
-        return haze.field(((haze.presence - DOUBT[0]) / (DOUBT[1] - DOUBT[0])).clamp(0, 1))
+        haze = self.estimate(picture).meeting_sky(picture)
+        return haze.field(REMOVED * ((haze.presence - DOUBT[0]) / (DOUBT[1] - DOUBT[0])).clamp(0, 1))
 
     def forward(self, picture: Tensor) -> Tensor:
         return apply_field(picture, *self.field(picture))
