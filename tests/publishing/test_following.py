@@ -11,6 +11,8 @@ from unhaze.errors import InvalidOptionError, TemporaryError, UnknownModelError
 from unhaze.models.repository import ModelRepository
 from unhaze.publishing import follower, keys, publish
 from unhaze.publishing.errors import AlteredFileError, SignatureError
+from unhaze.publishing.following import FollowingRepository
+from unhaze.publishing.local import LocalCopy
 from unhaze.publishing.retries import Retries
 from unhaze.storage import MissingFileError
 
@@ -43,6 +45,15 @@ def test_a_spoilt_version_never_serves_until_it_is_mended(anywhere, follow, spoi
         serving(dehazer, version=2)
     anywhere.publish(2)
     assert serving(follow(anywhere)) == 2
+
+
+def test_a_request_pinned_to_a_packaged_version_outlasts_the_first_release(published, tmp_path):
+    copy, packaged = LocalCopy(tmp_path / "copy"), ModelRepository(write_version(tmp_path / "packaged", 5))
+    repository = FollowingRepository(copy, packaged, None, lambda: None)
+    pinned = repository.resolve("fast")
+    repository.release = copy.update(published.manifest(), published.source, lambda model: None)
+    assert repository.resolve("fast").version == 1
+    assert repository.resolve("fast", 5) == pinned
 
 
 def test_a_forged_or_replayed_manifest_leaves_the_old_model_serving(published, follow):

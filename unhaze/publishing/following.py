@@ -28,6 +28,8 @@ class FollowingRepository(ModelRepository):
         self.release: Release | None = None
         self._copy, self._fallback, self._source, self._read_newest = copy, fallback, source, read_newest
         self._asked: dict[Version, float] = {}
+        # Work that was pinned to one of the fallback's versions must outlast the first release's arrival.
+        self._from_fallback: dict[Version, Model] = {}
 
     def names(self) -> list[str]:
         return sorted(self.release.defaults) if self.release else self._fallback.names()
@@ -40,7 +42,9 @@ class FollowingRepository(ModelRepository):
     def resolve(self, name: str, version: int | None = None) -> Model:
         """Also raises StorageError or RepositoryError, for a version that has to be fetched."""
         if not (release := self.release):
-            return self._fallback.resolve(name, version)
+            early = self._fallback.resolve(name, version)
+            self._from_fallback[name, early.version] = early
+            return early
         if version is None:
             if name not in release.defaults:
                 raise UnknownModelError(f"there is no model {name!r}: choose from {', '.join(self.names())}")
@@ -49,6 +53,8 @@ class FollowingRepository(ModelRepository):
         if not (model and model.folder.is_dir()):
             manifest: Manifest | None = release.manifest
             if not release.manifest.files(name, version):
+                if (name, version) in self._from_fallback:
+                    return self._from_fallback[name, version]
                 manifest = self._read_newest()
             if not (manifest and manifest.files(name, version)):
                 raise UnknownModelError(f"version {version} of model {name!r} is not published")
