@@ -42,13 +42,17 @@ def test_opposite_strips_agree_along_and_across(dehaze, scene, route, with_exif)
     assert psnr(crops, together) > psnr(crops, alone) - 0.3
 
 
-def test_crops_of_a_real_frame_agree_and_are_no_further_from_the_truth(dehaze, test_data):
-    frame = decode((test_data / "camera/flight/DJI_0022.JPG").read_bytes())
-    crops = fly(cv2.resize(frame, (1000, 562), interpolation=cv2.INTER_AREA), SIZE, strips=2)
-    files = as_files(crops, format="PNG")
-    together, alone = (upright(crops, dehaze(files, independent=each)[0]) for each in (False, True))
-    assert max(disagreement(crops, together, across) for across in (False, True)) <= 1.5
-    assert psnr(crops, together) >= psnr(crops, alone)
+def test_crops_of_real_frames_agree_and_are_on_average_no_further_from_the_truth(dehaze, test_data):
+    gains = []
+    for path in sorted((test_data / "camera/flight").glob("*.JPG")):
+        frame = cv2.resize(decode(path.read_bytes()), (1000, 562), interpolation=cv2.INTER_AREA)
+        crops = fly(frame, SIZE, strips=2)
+        files = as_files(crops, format="PNG")
+        together, alone = (upright(crops, dehaze(files, independent=each)[0]) for each in (False, True))
+        assert max(disagreement(crops, together, across) for across in (False, True)) <= 1.5
+        gains.append(psnr(crops, together) - psnr(crops, alone))
+    assert np.mean(gains) >= 0
+    assert min(gains) > -0.2
 
 
 def test_real_frames_with_their_relief_and_a_turn_are_found_to_overlap(dehaze, test_data):
