@@ -1,6 +1,7 @@
 """TIFFs and videos in runs and jobs, with the files that GIS programs keep beside them."""
 
 import io
+import os
 import tempfile
 import threading
 from contextlib import closing
@@ -17,6 +18,7 @@ from unhaze.batch.budget import PixelBudget
 from unhaze.jobs import JobQueue, JobStore
 from unhaze.options import Options
 from unhaze.storage import open_storage
+from unhaze.storage.scratch import sweep_folder
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 
@@ -69,7 +71,8 @@ def test_a_mosaic_is_dehazed_and_nothing_stale_stays_beside_it(
     write_tree(tmp_path / "spool", {".unhaze-0123456789abcdef.part": b"a killed run's"})
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spool"))
     write_tree(src, FILES)
-    assert run(src, dst).exit_code == 0
+    result = run(src, dst)
+    assert result.exit_code == 0, result.output
     outputs = read_tree(dst)
     assert difference(tifffile.imread(io.BytesIO(outputs.pop("ortho.tif"))), clear_picture()) < 1
     auxiliary = outputs.pop("ortho.tif.aux.xml")
@@ -144,3 +147,12 @@ def test_long_work_gives_way_to_an_urgent_picture():
             if served.wait(0.01):
                 break
         assert (served.is_set(), budget.pixels_in_use) == (True, 5)
+
+
+def test_a_sweep_spares_a_file_that_its_writer_has_yet_to_hold(tmp_path):
+    new, old = (tmp_path / f".unhaze-{digit * 16}.part" for digit in "01")
+    for path in (new, old):
+        path.touch()
+    os.utime(old, (0, 0))
+    sweep_folder(tmp_path)
+    assert (new.exists(), old.exists()) == (True, False)

@@ -3,12 +3,15 @@
 import os
 import secrets
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from unhaze.atomic import is_partial
+
+_SECONDS_TO_TAKE_HOLD = 60
 
 
 @contextmanager
@@ -32,6 +35,10 @@ def sweep_folder(folder: Path) -> None:
     with suppress(OSError):
         for name in filter(is_partial, os.listdir(folder)):  # noqa: PTH208 (a Path for each name is slow)
             with suppress(OSError):
+                # A writer makes its file and then holds it, so a new and empty one may not be held yet.
+                found = (folder / name).stat()
+                if not found.st_size and time.time() - found.st_mtime < _SECONDS_TO_TAKE_HOLD:
+                    continue
                 with (folder / name).open("rb") as file:
                     hold(file)
                 (folder / name).unlink()
