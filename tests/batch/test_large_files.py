@@ -154,5 +154,5 @@ def test_a_sweep_spares_a_file_that_its_writer_has_yet_to_hold(tmp_path):
     for path in (new, old):
         path.touch()
     os.utime(old, (0, 0))
-    sweep_folder(tmp_path)
+    sweep_folder(tmp_path, grace=60)
     assert (new.exists(), old.exists()) == (True, False)

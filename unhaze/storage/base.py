@@ -140,7 +140,7 @@ class Storage(ABC):
     def scratch(self, name: str) -> Iterator[Path]:
         """An empty file on this machine, to fill and `adopt` as `name`. An OSError becomes a StorageError."""
         folder = Path(tempfile.gettempdir())
-        sweep_folder(folder)
+        sweep_folder(folder, grace=60)  # other workers make their files here at any moment
         with from_os_errors(f"{name}, in {folder}"), scratch_file(folder, 0o600) as path:
             yield path
 

@@ -11,8 +11,6 @@ from typing import BinaryIO
 
 from unhaze.atomic import is_partial
 
-_SECONDS_TO_TAKE_HOLD = 60
-
 
 @contextmanager
 def scratch_file(folder: Path, mode: int = 0o666) -> Iterator[Path]:
@@ -30,14 +28,16 @@ def scratch_file(folder: Path, mode: int = 0o666) -> Iterator[Path]:
         path.unlink(missing_ok=True)
 
 
-def sweep_folder(folder: Path) -> None:
-    """Remove the half files in one folder whose writers have died."""
+def sweep_folder(folder: Path, grace: float = 0) -> None:
+    """Remove the half files in one folder whose writers have died.
+
+    A writer makes its file and then holds it, so an empty file is spared for `grace` seconds.
+    """
     with suppress(OSError):
         for name in filter(is_partial, os.listdir(folder)):  # noqa: PTH208 (a Path for each name is slow)
             with suppress(OSError):
-                # A writer makes its file and then holds it, so a new and empty one may not be held yet.
                 found = (folder / name).stat()
-                if not found.st_size and time.time() - found.st_mtime < _SECONDS_TO_TAKE_HOLD:
+                if grace and not found.st_size and time.time() - found.st_mtime < grace:
                     continue
                 with (folder / name).open("rb") as file:
                     hold(file)
