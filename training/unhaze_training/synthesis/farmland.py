@@ -1,4 +1,4 @@
-"""Made-up fields, orchards and yards. Seen from above they are pale and even, like haze, but crisp."""
+"""Made-up fields and orchards. Seen from above they are pale and even, like haze, but crisp."""
 
 import torch
 from torch import Tensor

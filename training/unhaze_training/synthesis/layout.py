@@ -34,13 +34,13 @@ def compose(picture: Tensor, distance: Tensor, has_sky: Tensor) -> Scene:
     if len(chosen := dice.some(NEW_SKY_SHARE, has_sky)):
         sky = sky_share(distance[chosen])
         picture[chosen] = torch.lerp(picture[chosen], _sky(Dice(sky)), sky)
-    near = Scene(*(x.roll(1, 0) for x in (picture, distance, has_sky, has_sky)))
+    near = [x.roll(1, 0) for x in (picture, distance, has_sky)]
     if len(chosen := dice.some(TILTED_SHARE, ~has_sky)):
         picture[chosen], distance[chosen] = _tilted(picture[chosen])
         has_sky[chosen] = True
     layered = torch.zeros_like(has_sky)
     if len(chosen := dice.some(FOREGROUND_SHARE)):
-        front, cover = _foreground(Scene(*(x[chosen] for x in near)))
+        front, cover = _foreground(*(x[chosen] for x in near))
         picture[chosen] = torch.lerp(picture[chosen], front, cover)
         behind = torch.maximum(distance[chosen], (distance[chosen] * FARTHEST_GROUND).sqrt())
         distance[chosen] = behind * (1 - cover * Dice(cover).uniform(0.5, 1.3).clamp(max=1))
@@ -78,12 +78,12 @@ def _tilted(ground: Tensor) -> tuple[Tensor, Tensor]:
     return picture, torch.lerp(FARTHEST_GROUND * away / reach, torch.ones_like(sky), sky)
 
 
-def _foreground(scene: Scene) -> tuple[Tensor, Tensor]:
+def _foreground(picture: Tensor, distance: Tensor, has_sky: Tensor) -> tuple[Tensor, Tensor]:
     """The scenes as things to stand in front, and what they cover: their own skyline, a ridge, or foliage."""
-    dice = Dice(scene.picture)
+    dice = Dice(picture)
     x, y = dice.coordinates()
     lowered = torch.cat(torch.broadcast_tensors(x, y - dice.uniform(0.3, 1)), 1).permute(0, 2, 3, 1)
-    both = torch.cat([scene.picture, scene.distance], 1)
+    both = torch.cat([picture, distance], 1)
     front, distance = F.grid_sample(both, lowered, padding_mode="border", align_corners=True).split(3, 1)
     skyline = (1 - sky_share(distance)) * (lowered[:, None, :, :, 1] > -1)
     rough = dice.fractal(dice.uniform(1.2, 2.2), dice.size)
@@ -92,5 +92,5 @@ def _foreground(scene: Scene) -> tuple[Tensor, Tensor]:
     cover = (torch.where(dice.chance(0.6), ridge, foliage) * dice.size / 2).clamp(0, 1)
     # What is near is often in shade.
     shade = dice.uniform(0.4, 1.4).clamp(max=1)
-    front = shade * torch.where(scene.has_sky, front, scene.picture)
-    return front, torch.where(scene.has_sky, skyline, cover)
+    front = shade * torch.where(has_sky, front, picture)
+    return front, torch.where(has_sky, skyline, cover)
