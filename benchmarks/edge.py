@@ -19,7 +19,7 @@ from benchmarks.frames import hazy_picture, seconds
 from tests.support.edge import Agent, sync
 from tests.support.publishing import Published
 from tests.support.servers import wait_for
-from unhaze.cores import usable_cores
+from unhaze.core.cpus import usable_cores
 from unhaze.models.repository import ModelRepository
 
 _STREAM_FRAMES = 120

@@ -25,7 +25,7 @@ from tests.support.edge import Agent, frame, version_in
 from tests.support.publishing import Published, serving
 from tests.support.servers import wait_for
 from unhaze.deployment import ModelSettings, ServiceDehazer
-from unhaze.publishing.sources import FolderSource
+from unhaze.models.releases.sources import FolderSource
 from unhaze_edge.home import Home
 from unhaze_edge.status import read_status
 from unhaze_edge.sync import Sync

@@ -21,7 +21,7 @@ from benchmarks.frames import CAMERA_SIZES, codec_round_trip, seconds
 from tests.support import flights
 from tests.support.runs import read_tree, write_tree
 from unhaze.batch.folder import dehaze_folder
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
 
 _folder = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 _Matches = tuple[np.ndarray, np.ndarray]

@@ -13,8 +13,8 @@ import click
 
 from benchmarks.frames import codec_round_trip, hazy_jpeg, seconds
 from unhaze.batch.plan import make_plan
-from unhaze.batch.results import FileResult
 from unhaze.batch.run import run_plan
+from unhaze.core.file_result import FileResult
 from unhaze.pipeline import Dehazer, Options
 
 DISTINCT_FRAMES = 3

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from unhaze.formats import jpeg_codec, jpeg_segments
+from unhaze.formats.jpeg import codec as jpeg_codec
+from unhaze.formats.jpeg import segments as jpeg_segments
 
 SAMPLES = Path(__file__).resolve().parents[1] / "samples"
 CAMERA_SIZES: dict[float, tuple[int, int]] = {

@@ -15,7 +15,7 @@ import httpx
 from benchmarks.frames import hazy_jpeg, seconds
 from tests.support.gateway import Gateway
 from unhaze import dehaze_file
-from unhaze.atomic import write_atomic
+from unhaze.storage.atomic import write_atomic
 
 
 @click.command(context_settings={"show_default": True}, help=__doc__)

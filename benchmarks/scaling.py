@@ -16,12 +16,12 @@ from benchmarks.jobs import _await_success, _flight, _scaled_out, _upload
 from tests.support.gateway import Gateway
 from tests.support.servers import wait_for
 from unhaze.client import Client
-from unhaze.jobs import JobRequest
-from unhaze.options import Options
+from unhaze.core.options import Options
 from unhaze.storage import open_storage
 from unhaze_api.access import Caller
 from unhaze_api.gateway import open_gateway
 from unhaze_api.settings import Settings
+from unhaze_workers.jobs import JobRequest
 
 
 @click.group(context_settings={"show_default": True}, help=__doc__)

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.frames import hazy_picture
 from unhaze import Dehazer
-from unhaze.video.clip import planes_of
+from unhaze.formats.video.clip import planes_of
 from unhaze.video.smoothing import FrameSmoother
 
 RATE = 30

@@ -9,7 +9,12 @@ import atheris
 import click
 
 # Atheris never frees the result of a comparison that it traces, and these compare large arrays.
-_UNTRACED = ["unhaze.flights.block_means", "unhaze.formats.chroma", "unhaze.kernels", "unhaze.raster"]
+_UNTRACED = [
+    "unhaze.flights.block_means",
+    "unhaze.pixels.chroma",
+    "unhaze.pixels.kernels",
+    "unhaze.pixels.raster",
+]
 
 
 @click.command(context_settings={"show_default": True}, help=__doc__)

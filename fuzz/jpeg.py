@@ -11,12 +11,12 @@ from PIL import Image
 
 from tests.support.flights import exif
 from tests.support.pictures import encode, hazy_picture
+from unhaze.core.field import Field
 from unhaze.errors import PictureError
-from unhaze.field import Field
 from unhaze.flights.block_means import block_means
 from unhaze.flights.capture import read_capture
-from unhaze.formats import jpeg, mpf
-from unhaze.formats import jpeg_segments as segments
+from unhaze.formats import jpeg
+from unhaze.formats.jpeg import mpf, segments
 
 _MOST_PIXELS = 256 * 256  # a larger claim is only parsed, as decoding it would take the fuzzer's time
 _FIELD = Field(np.full((2, 2, 3), 2, np.float32), np.full((2, 2, 3), -0.8, np.float32))

@@ -12,8 +12,8 @@ from contextlib import suppress
 import atheris
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from unhaze.publishing.errors import ManifestError, SignatureError
-from unhaze.publishing.manifest import _CONTEXT, Blob, Default, Manifest, sign, verify
+from unhaze.models.releases.errors import ManifestError, SignatureError
+from unhaze.models.releases.manifest import _CONTEXT, Blob, Default, Manifest, sign, verify
 
 _KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))  # fixed, so that a failing input fails again
 _TRUSTED = [_KEY.public_key()]

@@ -8,9 +8,10 @@ from unhaze.errors import InputError, ModelError, PictureError, TemporaryError, 
 if TYPE_CHECKING:
     from unhaze.batch.folder import dehaze_folder
     from unhaze.client import Client
-    from unhaze.options import Limits, Options
+    from unhaze.core.limits import Limits
+    from unhaze.core.options import Options
+    from unhaze.core.report import Reason, Report
     from unhaze.pipeline import Dehazer
-    from unhaze.report import Reason, Report
     from unhaze.shortcuts import dehaze, dehaze_file
 
 __all__ = [
@@ -34,10 +35,10 @@ __all__ = [
 _MODULES = {
     "Client": "client",
     "Dehazer": "pipeline",
-    "Limits": "options",
-    "Options": "options",
-    "Reason": "report",
-    "Report": "report",
+    "Limits": "core.limits",
+    "Options": "core.options",
+    "Reason": "core.report",
+    "Report": "core.report",
     "dehaze": "shortcuts",
     "dehaze_file": "shortcuts",
     "dehaze_folder": "batch.folder",

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unhaze.core.limits import Limits
 from unhaze.errors import InvalidOptionError
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.providers import Providers
 from unhaze.models.repository import ModelRepository
-from unhaze.options import Limits
 from unhaze.pipeline import DEFAULT_LIMITS, Dehazer
 
 if TYPE_CHECKING:
+    from unhaze.models.releases.follower import Follower
+    from unhaze.models.releases.sources import Source
     from unhaze.models.triton import Triton
-    from unhaze.publishing.follower import Follower
-    from unhaze.publishing.sources import Source
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class ServiceDehazer(Dehazer):
             self._triton.close()
 
     def _follow(self, copy_dir: Path, source: "Source | None") -> None:
-        from unhaze.publishing import follower, local, sources
+        from unhaze.models.releases import follower, local, sources
 
         settings = self.settings
         source = source or (sources.open_source(settings.models) if settings.models else None)

@@ -21,6 +21,8 @@ class TemporaryError(UnhazeError):
     """Something that we depend on is away or busy: the same call may succeed later."""
 
     code = "unavailable"
+    retry_after: float = 0
+    """The seconds that it asked us to wait, if it did."""
 
 
 class InvalidOptionError(InputError, ValueError):
@@ -85,3 +87,9 @@ class ModelOutputError(ModelError):
     """The network gave NaN, infinity or the wrong shape, or strayed from its reference outputs."""
 
     code = "model_output_invalid"
+
+
+def is_fault_of_file(error: BaseException) -> bool:
+    """Whether only the file in hand should fail. Any other error would meet every file alike."""
+    stops_all = isinstance(error, TemporaryError | UnknownModelError | ModelError)
+    return not stops_all or isinstance(error, ModelOutputError)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unhaze.field import Field
+from unhaze.core.field import Field
+from unhaze.core.report import Reason
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.repository import Model
 from unhaze.models.runtime import predict
-from unhaze.report import Reason
 
 _LEVEL = 1 / 255
 
@@ -36,7 +36,8 @@ class Estimator:
         """The field at full strength. `with_detail` is for a picture that the thumbnail holds in full."""
         if _is_flat(thumbnail):
             return Field.identity()
-        return Field(*predict(self.loaded.runtime(self.model), self.model, thumbnail, with_detail))
+        gain, offset, evidence = predict(self.loaded.runtime(self.model), self.model, thumbnail, with_detail)
+        return Field(gain, offset) if evidence is None or evidence > 0 else Field.identity()
 
 
 def reason_to_copy(field: Field, thumbnail: np.ndarray, strength: float) -> Reason | None:

@@ -12,19 +12,20 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from unhaze import formats, streamed
-from unhaze.atomic import open_atomic, write_atomic
-from unhaze.cores import usable_cores
+from unhaze.core.cpus import usable_cores
+from unhaze.core.field import Field
+from unhaze.core.limits import Limits
+from unhaze.core.options import Options
+from unhaze.core.report import Outcome, Reason, Report, Result, timing
 from unhaze.errors import OutputExistsError, PictureError
 from unhaze.estimator import Estimate, Estimator, reason_to_copy
-from unhaze.field import Field
 from unhaze.formats.base import Header
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.providers import Providers
 from unhaze.models.repository import Model, ModelRepository
 from unhaze.models.runtime import Runtime
-from unhaze.options import Limits, Options
-from unhaze.raster import Raster
-from unhaze.report import Outcome, Reason, Report, Result, timing
+from unhaze.pixels.raster import Raster
+from unhaze.storage.atomic import open_atomic, write_atomic
 from unhaze.streamed import Work
 
 __all__ = ["Dehazer", "Header", "Limits", "Model", "Options", "Reason", "Report", "Result"]
@@ -99,7 +100,7 @@ class Dehazer:
         estimator, header = self.estimator(options), self.probe(data, name, options)
         with _naming(name):
             if header.format == "tiff" and not header.copy_reason:
-                from unhaze.mosaics.mosaic import Mosaic
+                from unhaze.formats.tiff.mosaic import Mosaic
 
                 return Mosaic(io.BytesIO(data), name, options.bands, self.limits).estimate(Work(estimator))
             picture = formats.decode(data, header)

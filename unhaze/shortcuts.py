@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from unhaze.core.options import DEFAULT_MODEL, Options
+from unhaze.core.report import Report
 from unhaze.models.repository import ModelRepository
-from unhaze.options import DEFAULT_MODEL, Options
 from unhaze.pipeline import Dehazer, StrPath
-from unhaze.report import Report
 
 
 def dehaze(

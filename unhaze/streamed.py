@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from unhaze import formats
+from unhaze.core.limits import Limits
+from unhaze.core.options import Options
+from unhaze.core.report import Outcome
 from unhaze.errors import MissingExtraError, UnknownFormatError
 from unhaze.formats.base import Header
-from unhaze.options import Limits, Options
-from unhaze.report import Outcome
 
 if TYPE_CHECKING:
+    from unhaze.core.field import Field
     from unhaze.estimator import Estimator
-    from unhaze.field import Field
 
 # MP4 and MOV share their container with still pictures, sound and Canon's RAW.
 _VIDEO_BRANDS = (b"qt  ", b"iso", b"mp4", b"avc1", b"hvc1", b"M4V", b"XAVC", b"MSNV", b"CAEP", b"dash")
@@ -53,13 +54,13 @@ def open_source(file: BinaryIO, name: str, options: Options, limits: Limits) -> 
     file.seek(0)
     found = kind(file.read(formats.SNIFF_BYTES), name)
     if found == "tiff":
-        from unhaze.mosaics.mosaic import Mosaic
+        from unhaze.formats.tiff.mosaic import Mosaic
 
         return Mosaic(file, name, options.bands, limits)
     if found != "video":
         raise UnknownFormatError("not a TIFF, MP4 or MOV file")
     try:
-        from unhaze.video.clip import Clip
+        from unhaze.formats.video.clip import Clip
     except ModuleNotFoundError as error:
         raise MissingExtraError("videos need PyAV: install unhaze with its `video` extra") from error
     return Clip(file, limits)

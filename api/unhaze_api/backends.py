@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from unhaze.batch.budget import PixelBudget, affordable_pixels
-from unhaze.cores import usable_cores
+from unhaze.core.cpus import usable_cores
 from unhaze.deployment import ServiceDehazer
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Dehazer

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field, ValidationError
 
 from unhaze.errors import UnhazeError
-from unhaze.publishing.sources import open_source
+from unhaze.models.releases.sources import open_source
 from unhaze.storage import MissingFileError, Storage, StorageError, StorageUnavailableError, open_storage
 from unhaze_api.access import Caller, Keys
 from unhaze_api.errors import NoSuchFileError, UnauthorizedError

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
 from unhaze.deployment import ServiceDehazer
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Dehazer, Report

@@ -14,8 +14,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from unhaze.core.limits import Limits
 from unhaze.deployment import ModelSettings
-from unhaze.options import Limits
 from unhaze_api.errors import SettingsError
 
 GIB = 1024**3

@@ -5,7 +5,7 @@ import gc
 import platform
 import sys
 
-from unhaze.cores import usable_cores
+from unhaze.core.cpus import usable_cores
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 _KEPT_BYTES = 32 * 1024**2  # the largest threshold that glibc takes

@@ -24,8 +24,8 @@ from tests.support.flights import exif
 from tests.support.mosaics import write_tiff
 from tests.support.pictures import add_haze, encode
 from tests.support.videos import write_video
+from unhaze.formats.video.encoding import add_encoder
 from unhaze.formats.webp import LOSSY_QUALITY
-from unhaze.video.encoding import add_encoder
 
 SMALL, LARGE, HUGE = (1024, 768), (4056, 3040), (8192, 5460)
 FLIGHT_FRAMES = 12

@@ -22,9 +22,9 @@ from tests.support.edge import Agent
 from tests.support.gateway import Gateway
 from tests.support.servers import wait_for
 from tests.support.triton import Triton
-from unhaze.atomic import write_atomic
 from unhaze.client import Client
 from unhaze.models.repository import ModelRepository
+from unhaze.storage.atomic import write_atomic
 
 Action = Callable[[Path], object]
 """Dehazes into this empty folder, under the source's own names; or returns an array."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
+from unhaze.core.options import DEFAULT_MODEL, Options
+from unhaze.core.text import printable
 from unhaze.errors import UnhazeError
-from unhaze.options import DEFAULT_MODEL, Options
-from unhaze.text import printable
 from unhaze_edge.duties import Duties
 
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -71,7 +71,7 @@ def command() -> None:
 @click.option("--every", type=_POSITIVE, metavar="SECONDS", help="Keep syncing, whether or not it succeeds.")
 def sync(src: str, trust: list[str], data_dir: Path, models: list[str], every: float | None) -> None:
     """Fetch the newest release, verify it, and switch to it. If it is cut off, run it again."""
-    from unhaze.publishing.keys import read_trusted
+    from unhaze.models.releases.keys import read_trusted
     from unhaze_edge.home import Home
     from unhaze_edge.sync import Sync, open_any_source
 

@@ -18,10 +18,10 @@ from tqdm import tqdm
 from unhaze.client import Client, Job
 from unhaze.client.client import DEFAULT_URL
 from unhaze.client.transfers import Progress
+from unhaze.core.options import DECLARED, DEFAULT_MODEL
+from unhaze.core.text import printable
 from unhaze.errors import TemporaryError
-from unhaze.options import DEFAULT_MODEL, parse_bands
 from unhaze.storage import StorageDeniedError, is_s3
-from unhaze.text import printable
 
 job_argument = click.argument("job_id", metavar="JOB")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -54,7 +54,10 @@ def command() -> None:
 @click.option("--strength", default=1.0, type=click.FloatRange(0, 1), help="How much of the haze to remove.")
 @click.option("--independent", is_flag=True, help="Dehaze each frame alone, without steadying its flight.")
 @click.option(
-    "--bands", type=parse_bands, metavar="R,G,B", help="A multispectral TIFF's bands, such as 3,2,1."
+    "--bands",
+    type=DECLARED["bands"].parse,
+    metavar="R,G,B",
+    help="A multispectral TIFF's bands, such as 3,2,1.",
 )
 @click.option("--video", is_flag=True, help="Dehaze the videos in a folder, which are otherwise copied.")
 @click.option("--name", help="What to call the job; by default, the folder's name.")

@@ -19,8 +19,8 @@ def command(database_url: str) -> None:
 
     A gateway does so by itself. Run this first to learn of a failure before any gateway is replaced.
     """
-    from unhaze.jobs.database import Database
-    from unhaze.jobs.errors import DatabaseUnavailableError
+    from unhaze_workers.jobs.database import Database
+    from unhaze_workers.jobs.errors import DatabaseUnavailableError
 
     with closing(Database(database_url)) as database:
         try:

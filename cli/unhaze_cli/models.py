@@ -11,8 +11,8 @@ from unhaze.errors import ModelError, UnhazeError
 from unhaze.models.repository import ModelRepository, packaged_root
 
 if TYPE_CHECKING:
-    from unhaze.publishing.manifest import Manifest
-    from unhaze.publishing.publish import Publisher
+    from unhaze.models.releases.manifest import Manifest
+    from unhaze.models.releases.publish import Publisher
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -105,7 +105,7 @@ def verify(provider: str, triton: str | None, model_repository: Path | None) -> 
 @click.argument("keyfile", type=click.Path(dir_okay=False, path_type=Path))
 def keygen(keyfile: Path) -> None:
     """Make a signing key: KEYFILE, to keep secret, and KEYFILE.pub, for those who follow."""
-    from unhaze.publishing.keys import generate
+    from unhaze.models.releases.keys import generate
 
     public = generate(keyfile)
     click.echo(f"Keep {keyfile} secret. Give {public} to gateways and drones.")
@@ -146,9 +146,9 @@ def rollback(dst: str, key: Path, trust: tuple[Path, ...]) -> None:
 @click.option("--every", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Keep following.")
 def sync(src: str, to: Path, every: float | None, **choices: Any) -> None:
     """Keep a verified copy of a published repository, for Triton to load from."""
-    from unhaze.publishing.local import LocalCopy
-    from unhaze.publishing.mirror import Mirror
-    from unhaze.publishing.sources import open_source
+    from unhaze.models.releases.local import LocalCopy
+    from unhaze.models.releases.mirror import Mirror
+    from unhaze.models.releases.sources import open_source
 
     mirror, complaint = Mirror(LocalCopy(to), open_source(src), **choices), ""
     while True:
@@ -167,7 +167,7 @@ def sync(src: str, to: Path, every: float | None, **choices: Any) -> None:
 
 
 def _publisher(dst: str, key: Path, trust: tuple[Path, ...]) -> "Publisher":
-    from unhaze.publishing import keys, publish
+    from unhaze.models.releases import keys, publish
 
     return publish.Publisher(dst, keys.read_private(key), keys.read_trusted(trust))
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
+from unhaze.core.limits import Limits
+from unhaze.core.options import Options
+from unhaze.core.text import printable
 from unhaze.errors import InputError, TemporaryError, UnhazeError
-from unhaze.options import DEFAULT_MODEL, Limits, Options, parse_bands
-from unhaze.text import printable
+from unhaze_cli.options import dehazing_options
 
 NAMES_SHOWN = 3
 
@@ -20,18 +22,12 @@ NAMES_SHOWN = 3
 @click.command("run")
 @click.argument("src")
 @click.argument("dst")
-@click.option("--model", default=DEFAULT_MODEL, envvar="UNHAZE_MODEL", help="See `unhaze models list`.")
-@click.option("--model-version", type=click.IntRange(1), help="A version other than the model's highest.")
-@click.option(
-    "--strength", type=float, default=1.0, envvar="UNHAZE_STRENGTH", help="From 0 (no change) to 1."
-)
+@dehazing_options
 @click.option(
     "--overwrite", is_flag=True, help="Replace files in DST that unhaze did not write, or that were edited."
 )
 @click.option("--independent", is_flag=True, help="Dehaze each frame alone, without steadying its flight.")
 @click.option("--report", metavar="FILE", help="Write a flight report, as one HTML file.")
-@click.option("--bands", metavar="R,G,B", help="The bands of a multispectral TIFF to dehaze, such as 3,2,1.")
-@click.option("--video", is_flag=True, help="Dehaze the videos in a folder, which are otherwise copied.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each file.")
 @click.option(
     "--workers",
@@ -65,7 +61,9 @@ NAMES_SHOWN = 3
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Models other than the packaged ones.",
 )
-def command(src: str, dst: str, overwrite: bool, as_json: bool, workers: int | None, **choices: Any) -> None:
+def command(
+    src: str, dst: str, options: Options, overwrite: bool, as_json: bool, workers: int | None, **choices: Any
+) -> None:
     """Dehaze a picture, mosaic or video, or mirror a folder with its pictures dehazed.
 
     SRC and DST are two files or two folders; either may be an s3:// URL. Overlapping frames in a folder are
@@ -83,10 +81,6 @@ def command(src: str, dst: str, overwrite: bool, as_json: bool, workers: int | N
     limits = Limits(choices["max_bytes"], choices["max_pixels"], choices["max_mosaic_pixels"])
     dehazer = Dehazer(choices["model_repository"], limits)
     try:
-        bands = None if choices["bands"] is None else parse_bands(choices["bands"])
-        options = Options(
-            choices["model"], choices["strength"], choices["model_version"], bands, choices["video"]
-        )
         options = dehazer.pin(options)
         plan = make_plan(src, dst)
         report = None if choices["report"] is None else RunReport(choices["report"], plan, options, overwrite)

@@ -10,11 +10,11 @@ from typing import Any
 from fastapi import APIRouter
 from prometheus_client import Counter, Gauge
 
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
 from unhaze.deployment import ServiceDehazer
 from unhaze.errors import InvalidOptionError, MissingExtraError, UnhazeError
+from unhaze.models.releases.local import LocalCopy
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing.local import LocalCopy
 from unhaze_api.gateway import Gateway, open_gateway
 from unhaze_api.settings import Settings
 from unhaze_edge.arrivals import Arrivals

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unhaze.options import Options
+from unhaze.core.options import Options
 
 
 @dataclass(frozen=True)

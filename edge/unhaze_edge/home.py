@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from unhaze.atomic import make_folder, write_atomic
 from unhaze.errors import UnhazeError
+from unhaze.storage.atomic import make_folder, write_atomic
 from unhaze.storage.errors import from_os_errors
 from unhaze.storage.scratch import hold
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unhaze.atomic import flush_folder, make_folder
 from unhaze.storage import Entry, LocalStorage, StorageUnavailableError
+from unhaze.storage.atomic import flush_folder, make_folder
 from unhaze.storage.errors import from_os_errors
 from unhaze_edge.ledger import Ledger
 

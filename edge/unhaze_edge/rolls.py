@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
-from unhaze.text import printable
+from unhaze.core.text import printable
 from unhaze_edge.ledger import Ledger
 
 WAITING, BEGUN, FAILED = "waiting", "begun", "failed"

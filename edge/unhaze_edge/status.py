@@ -5,8 +5,8 @@ from contextlib import closing
 from typing import Any
 
 from unhaze.errors import UnhazeError
+from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing.local import LocalCopy, Release
 from unhaze_edge.home import Home
 from unhaze_edge.ledger import Ledger
 from unhaze_edge.outbox import count_waiting

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
+from unhaze.core.options import DEFAULT_MODEL
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.models.providers import Providers
+from unhaze.models.releases.keys import read_trusted
+from unhaze.models.releases.local import LocalCopy, Release
+from unhaze.models.releases.manifest import Manifest
+from unhaze.models.releases.sources import Source, open_source, read_manifest
 from unhaze.models.repository import Model
 from unhaze.models.runtime import verify
-from unhaze.options import DEFAULT_MODEL
-from unhaze.publishing.keys import read_trusted
-from unhaze.publishing.local import LocalCopy, Release
-from unhaze.publishing.manifest import Manifest
-from unhaze.publishing.sources import Source, open_source, read_manifest
 from unhaze_edge.base_station import BaseStation
 from unhaze_edge.home import Home
 from unhaze_edge.status import device_report

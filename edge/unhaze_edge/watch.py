@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import cast
 
 from unhaze import formats, streamed
-from unhaze.batch.mirror import FileTask
+from unhaze.batch.file_task import FileTask
 from unhaze.batch.outputs import digest
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
+from unhaze.core.options import Options
+from unhaze.core.text import printable
 from unhaze.errors import UnhazeError
-from unhaze.options import Options
 from unhaze.storage import LocalStorage, StorageError
 from unhaze.storage.base import CHUNK_BYTES
 from unhaze.storage.errors import from_os_errors
-from unhaze.text import printable
 from unhaze_edge.arrivals import PATIENCE_SECONDS, Arrivals
 from unhaze_edge.ledger import Ledger
 from unhaze_edge.outbox import Outbox

@@ -16,8 +16,8 @@ from tests.support.models import write_model
 from tests.support.pictures import encode, hazy_jpeg, hazy_picture
 from tests.support.servers import wait_for
 from tests.support.tensors import files, pixels
+from unhaze.core.options import Options
 from unhaze.errors import InputError
-from unhaze.options import Options
 from unhaze_api.grpc import methods, tensors
 from unhaze_api.grpc.messages import TYPE_UINT8, pb
 

@@ -13,7 +13,7 @@ from tests.support.gateway import Gateway, problem
 from tests.support.pictures import hazy_picture
 from tests.support.runs import write_tree
 from tests.support.tensors import files
-from unhaze.options import Options
+from unhaze.core.options import Options
 
 
 def test_a_multispectral_tiff_is_dehazed_only_in_the_bands_named(gateway, dehazer, tmp_path):

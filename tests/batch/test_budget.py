@@ -7,9 +7,9 @@ import pytest
 from tests.support.pictures import hazy_jpeg
 from tests.support.servers import wait_for
 from unhaze.batch.budget import BusyError, PixelBudget
-from unhaze.batch.mirror import FileTask, mirror_file
-from unhaze.cores import usable_cores
-from unhaze.options import Options
+from unhaze.batch.file_task import FileTask, produce_output
+from unhaze.core.cpus import usable_cores
+from unhaze.core.options import Options
 from unhaze.storage import open_storage
 
 
@@ -51,7 +51,7 @@ def test_a_caller_who_gives_up_leaves_nothing_behind():
 
 
 def test_a_containers_limits_count_where_it_has_any(tmp_path, monkeypatch):
-    monkeypatch.setattr("unhaze.cores.CGROUP", tmp_path)
+    monkeypatch.setattr("unhaze.core.cpus.CGROUP", tmp_path)
     machine = PixelBudget()
     (tmp_path / "cpu.max").write_text("max 100000\n")
     (tmp_path / "memory.max").write_text("max\n")
@@ -68,5 +68,5 @@ def test_only_a_large_file_keeps_its_turn_while_it_is_written(src, dst, fixed_de
     task = FileTask(open_storage(src), open_storage(dst), "a.jpg", Options())
     task.source.write("a.jpg", hazy_jpeg())
     monkeypatch.setattr("os.fsync", lambda _: held.append(budget.pixels_in_use))
-    assert mirror_file(task, fixed_dehazer, budget).status == "dehazed"
+    assert produce_output(task, fixed_dehazer, budget).status == "dehazed"
     assert (held, budget.pixels_in_use) == ([fixed_dehazer.limits.max_pixels if large else 0], 0)

@@ -15,10 +15,10 @@ from tests.support.jobs import complete, finished, results, submit
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from tests.support.runs import read_tree, write_tree
 from unhaze.batch.budget import PixelBudget
-from unhaze.jobs import JobQueue, JobStore
-from unhaze.options import Options
+from unhaze.core.options import Options
 from unhaze.storage import open_storage
 from unhaze.storage.scratch import sweep_folder
+from unhaze_workers.jobs import JobQueue, JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 

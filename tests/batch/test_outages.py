@@ -9,7 +9,7 @@ from tests.support.runs import frames, read_tree, write_tree
 from tests.support.servers import Minio
 from unhaze.batch.plan import make_plan
 from unhaze.batch.run import run_plan
-from unhaze.options import Options
+from unhaze.core.options import Options
 
 
 def test_a_run_outlasts_a_restart_of_s3(src, fixed_dehazer, monkeypatch):

@@ -16,9 +16,9 @@ from tests.support.programs import require_program
 from tests.support.publishing import Published, altered, version_seen, write_version
 from tests.support.servers import Minio, wait_for
 from unhaze.models.engines import EngineCache
+from unhaze.models.releases import keys
+from unhaze.models.releases.manifest import sign
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing import keys
-from unhaze.publishing.manifest import sign
 from unhaze.storage import open_storage
 
 

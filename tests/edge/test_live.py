@@ -14,8 +14,8 @@ from tests.support.publishing import version_seen
 from tests.support.rtsp import RtspCamera
 from tests.support.servers import wait_for
 from tests.support.videos import read_video, write_video
+from unhaze.core.options import Options
 from unhaze.errors import InvalidOptionError
-from unhaze.options import Options
 from unhaze_edge.live.camera import Camera, CameraError, Pace, Shot
 from unhaze_edge.live.recorder import Recorder
 from unhaze_edge.live.stream import Stream

@@ -7,9 +7,9 @@ import pytest
 from benchmarks import edge_soak
 from tests.support.edge import status, sync
 from unhaze.errors import ModelError
+from unhaze.models.releases import keys
+from unhaze.models.releases.publish import Publisher
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing import keys
-from unhaze.publishing.publish import Publisher
 from unhaze.storage import StorageUnavailableError
 from unhaze_edge.base_station import BaseStation
 from unhaze_edge.home import AgentRunningError, Home

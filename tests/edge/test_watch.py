@@ -8,7 +8,7 @@ import pytest
 from tests.support.edge import frame, version_in
 from tests.support.pictures import hazy_jpeg
 from tests.support.publishing import write_version
-from unhaze.options import Options
+from unhaze.core.options import Options
 from unhaze.pipeline import Dehazer
 from unhaze_edge import watch
 from unhaze_edge.arrivals import PATIENCE_SECONDS, Arrivals

@@ -11,10 +11,10 @@ from PIL import Image
 
 from tests.support.flights import as_files, disagreement, exif, fly, psnr, terrain, upright
 from tests.support.pictures import add_haze, decode, encode
-from unhaze.flights.sight import sight
-from unhaze.flights.sighting import unpack_field
+from unhaze.core.options import Options
+from unhaze.flights.first_pass import sight
+from unhaze.flights.frame_estimate import unpack_field
 from unhaze.flights.steady import steady
-from unhaze.options import Options
 
 SIZE = (320, 240)
 

@@ -7,15 +7,15 @@ import pytest
 from tests.support.flights import as_files, fly
 from tests.support.jobs import current, finished, results, submit
 from tests.support.runs import read_tree, write_tree
-from unhaze.batch import survey
+from unhaze.batch import estimates as survey
 from unhaze.batch.budget import PixelBudget
+from unhaze.batch.estimates import EstimateTask, estimate_file
 from unhaze.batch.folder import dehaze_folder
-from unhaze.batch.survey import SurveyTask, survey_file
-from unhaze.flights.sighting import Sighting
+from unhaze.core.options import Options
+from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.steady import steady
-from unhaze.jobs import JobQueue, JobRequest, JobStore, chores, steadying
-from unhaze.options import Options
 from unhaze.storage import open_storage
+from unhaze_workers.jobs import JobQueue, JobRequest, JobStore, chores, steadying
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 
@@ -40,20 +40,21 @@ def survey_all(store, dehazer, job):
     queue = JobQueue(store.database)
     for lease in iter(queue.claim, None):
         queue.complete(
-            lease, survey_file(SurveyTask(store.inputs(job), lease.name, Options()), dehazer, PixelBudget())
+            lease,
+            estimate_file(EstimateTask(store.inputs(job), lease.name, Options()), dehazer, PixelBudget()),
         )
 
 
 def test_fields_depend_neither_on_the_order_of_arrival_nor_on_being_stored(files, dehazer, tmp_path):
     write_tree(tmp_path, files)
     tasks = (
-        SurveyTask(open_storage(tmp_path), name, Options()) for name in files if name.startswith("frame")
+        EstimateTask(open_storage(tmp_path), name, Options()) for name in files if name.startswith("frame")
     )
-    seen = {task.name: survey_file(task, dehazer, PixelBudget()).sighting for task in tasks}
+    seen = {task.name: estimate_file(task, dehazer, PixelBudget()).sighting for task in tasks}
     fields = dict(steady(seen))
     assert fields.keys() == seen.keys() and all(fields.values())
-    assert dict(steady({name: Sighting.unpack(seen[name].pack()) for name in reversed(seen)})) == fields
-    assert Sighting.unpack(b'{"format": 2}\nanything') is None
+    assert dict(steady({name: FrameEstimate.unpack(seen[name].pack()) for name in reversed(seen)})) == fields
+    assert FrameEstimate.unpack(b'{"format": 2}\nanything') is None
 
 
 def test_a_resumed_flight_writes_only_what_is_missing_and_a_finished_one_estimates_nothing(

@@ -13,11 +13,11 @@ from tests.support.jobs import finished, submit
 from tests.support.pictures import decode, hazy_jpeg
 from tests.support.programs import require_program
 from tests.support.runs import read_tree, write_tree
-from unhaze.jobs import JobNotFoundError, JobStore
-from unhaze.jobs.report import job_report
-from unhaze.options import Options
+from unhaze.core.options import Options
 from unhaze.storage import open_storage
 from unhaze_cli.main import main
+from unhaze_workers.jobs import JobNotFoundError, JobStore
+from unhaze_workers.jobs.report import job_report
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.programs import require_program
-from unhaze.report import Reason
+from unhaze.core.report import Reason
 
 
 def exiftool(*arguments):

@@ -8,10 +8,10 @@ from PIL import Image, ImageCms
 
 from tests.support.pictures import clear_picture, decode, difference, encode, hazy_jpeg, hazy_picture
 from tests.support.programs import require_program
+from unhaze.core.field import Field
+from unhaze.core.report import Reason
 from unhaze.errors import CorruptFileError, PictureError, TruncatedFileError
-from unhaze.field import Field
-from unhaze.formats.jpeg_segments import pack
-from unhaze.report import Reason
+from unhaze.formats.jpeg.segments import pack
 
 XMP = pack(
     0xE1,

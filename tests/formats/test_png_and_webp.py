@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 from tests.support.pictures import clear_picture, decode, difference, encode, hazy_picture
+from unhaze.core.report import Reason
 from unhaze.formats import png
-from unhaze.report import Reason
 
 ALPHA = np.broadcast_to(np.clip(np.arange(320) - 40, 0, 255).astype(np.uint8), (240, 320))
 LOSSLESS = [("PNG", {}), ("WEBP", {"lossless": True, "exact": True})]

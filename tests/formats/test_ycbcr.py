@@ -5,7 +5,7 @@ import pytest
 import simplejpeg
 
 from tests.support.pictures import clear_picture, decode, difference, hazy_picture
-from unhaze.formats.ycbcr import planes
+from unhaze.pixels.ycbcr import planes
 
 SHARING = {"444": (1, 1), "422": (1, 2), "420": (2, 2)}
 TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])

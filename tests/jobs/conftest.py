@@ -1,7 +1,7 @@
 import pytest
 
-from unhaze.jobs import JobQueue, JobStore
 from unhaze.storage import open_storage
+from unhaze_workers.jobs import JobQueue, JobStore
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

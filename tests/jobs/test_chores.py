@@ -7,9 +7,9 @@ import pytest
 from tests.support.jobs import OPTIONS, complete, current, submit
 from tests.support.runs import read_tree, write_tree
 from tests.support.servers import wait_for
-from unhaze.jobs import JobNotFoundError, JobRequest, chores
-from unhaze.jobs.schema import items, jobs
 from unhaze.storage import StorageUnavailableError
+from unhaze_workers.jobs import JobNotFoundError, JobRequest, chores
+from unhaze_workers.jobs.schema import items, jobs
 
 
 @pytest.fixture

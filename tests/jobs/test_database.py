@@ -10,10 +10,10 @@ from alembic.migration import MigrationContext
 from tests.support.jobs import current, submit
 from tests.support.programs import require_program
 from tests.support.servers import Postgres
-from unhaze.jobs import DatabaseError, DatabaseUnavailableError, JobStore
-from unhaze.jobs.database import Database
-from unhaze.jobs.schema import jobs, metadata
 from unhaze.storage import open_storage
+from unhaze_workers.jobs import DatabaseError, DatabaseUnavailableError, JobStore
+from unhaze_workers.jobs.database import Database
+from unhaze_workers.jobs.schema import jobs, metadata
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses(store):

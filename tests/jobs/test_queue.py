@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.jobs import complete, current, submit
 from tests.support.servers import wait_for
-from unhaze.jobs import JobQueue, JobStore
 from unhaze.storage import StorageUnavailableError
+from unhaze_workers.jobs import JobQueue, JobStore
 
 
 def test_runners_sharing_a_database_each_get_different_files(store, database_url):

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.jobs import OPTIONS, complete, current, submit
+from unhaze.core.options import Options
 from unhaze.errors import InputError, InvalidOptionError
-from unhaze.jobs import (
+from unhaze.storage import Entry, InvalidNameError, open_storage
+from unhaze_workers.jobs import (
     IdempotencyError,
     JobNotFoundError,
     JobRequest,
@@ -15,8 +17,6 @@ from unhaze.jobs import (
     QueueStats,
     TooManyFilesError,
 )
-from unhaze.options import Options
-from unhaze.storage import Entry, InvalidNameError, open_storage
 
 
 def test_a_job_waits_for_its_uploads_until_it_is_started(store, queue):

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 
 from tests.support.jobs import complete, submit
 from unhaze.errors import InvalidOptionError
-from unhaze.jobs import WebhookNotAllowedError, Webhooks, webhooks
+from unhaze_workers.jobs import WebhookNotAllowedError, Webhooks, webhooks
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 

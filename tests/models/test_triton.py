@@ -14,12 +14,12 @@ from tests.support.pictures import hazy_picture
 from tests.support.publishing import Published, serving, version_seen, write_version
 from tests.support.servers import wait_for
 from tests.support.triton import Triton
+from unhaze.core.options import Options
 from unhaze.deployment import ModelSettings, ServiceDehazer
 from unhaze.errors import InvalidOptionError, ModelOutputError
 from unhaze.models import triton
 from unhaze.models.repository import ModelRepository
 from unhaze.models.triton import TritonUnavailableError
-from unhaze.options import Options
 from unhaze.pipeline import Dehazer
 from unhaze_cli.main import main
 from unhaze_training.export import triton as configs

@@ -9,7 +9,6 @@ from tests.support.mosaics import footprint, read_tiff, write_tiff
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from unhaze import Dehazer, Options, Reason
 from unhaze.errors import InvalidOptionError
-from unhaze.options import parse_bands
 
 HAZY, CLEAR = hazy_picture(), clear_picture()
 INFRARED = clear_picture(seed=5)[..., 1]
@@ -104,7 +103,7 @@ def test_a_band_that_is_not_there_is_an_error(tmp_path, dehaze):
 @pytest.mark.parametrize("text", ["1,2", "1,2,2", "0,1,2", "r,g,b", "", "1,2,3,4"])
 def test_bands_are_three_different_numbers(text):
     with pytest.raises(InvalidOptionError):
-        Options(bands=parse_bands(text))
+        Options(bands=text)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.mosaics import PLACE, footprint, write_tiff
 from tests.support.pictures import hazy_jpeg, hazy_picture
 from unhaze import Dehazer, Limits, errors
-from unhaze.mosaics import image
+from unhaze.formats.tiff import image
 
 TILES = {"tiled": True, "blockxsize": 32, "blockysize": 32, "mask": footprint(70, 40), "overviews": [2]}
 KINDS = {

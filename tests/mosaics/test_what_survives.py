@@ -14,8 +14,8 @@ from rio_cogeo import cog_validate
 from tests.support.mosaics import footprint, read_masks, read_tiff, write_tiff
 from tests.support.pictures import clear_picture, difference, encode, hazy_picture
 from tests.support.programs import require_program
-from unhaze import sidecars
-from unhaze.mosaics import image, writer
+from unhaze.formats import sidecars
+from unhaze.formats.tiff import image, writer
 
 HAZY, CLEAR = hazy_picture(333, 251), clear_picture(333, 251)
 TILED = {"tiled": True, "blockxsize": 64, "blockysize": 48}

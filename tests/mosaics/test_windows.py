@@ -7,9 +7,9 @@ import pytest
 from tests.support.mosaics import footprint, read_tiff, write_tiff
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from unhaze import Dehazer
-from unhaze.field import Field
-from unhaze.kernels import Placement, correct, sum_boxes
-from unhaze.mosaics import image, survey
+from unhaze.core.field import Field
+from unhaze.formats.tiff import image, survey
+from unhaze.pixels.kernels import Placement, correct, sum_boxes
 
 TILED = {"tiled": True, "blockxsize": 128, "blockysize": 128}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from unhaze.atomic import is_partial, open_atomic, write_atomic
+from unhaze.storage.atomic import is_partial, open_atomic, write_atomic
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.pictures import difference, hazy_picture
-from unhaze.field import Field
-from unhaze.kernels import WHITE
-from unhaze.thumbnail import thumbnail
+from unhaze.core.field import Field
+from unhaze.pixels.kernels import WHITE
+from unhaze.pixels.thumbnail import thumbnail
 
 quick = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 sides, dtypes = st.integers(1, 150), st.sampled_from(list(WHITE))

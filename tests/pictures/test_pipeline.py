@@ -13,7 +13,7 @@ import unhaze
 from tests.support.models import write_model
 from tests.support.pictures import clear_picture, decode, difference, encode, hazy_jpeg, hazy_picture
 from unhaze import errors
-from unhaze.field import Field
+from unhaze.core.field import Field
 from unhaze.pipeline import Dehazer, Limits, Options, Reason
 
 FORMATS = ["JPEG", "PNG", "WEBP"]

@@ -14,9 +14,9 @@ from tests.support.pictures import (
     hazy_jpeg,
     hazy_picture,
 )
+from unhaze.core.options import Options
+from unhaze.core.report import Reason
 from unhaze.models.repository import packaged_root
-from unhaze.options import Options
-from unhaze.report import Reason
 
 
 def snow():

@@ -2,8 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.publishing import Published, altered, serving, write_version
+from unhaze.models.releases import keys
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing import keys
 from unhaze.storage import LocalStorage, StorageUnavailableError
 from unhaze_cli.main import main
 

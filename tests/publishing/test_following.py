@@ -8,12 +8,12 @@ from tests.support.publishing import Published, altered, halved, serving, write_
 from tests.support.servers import wait_for
 from unhaze.deployment import ModelSettings
 from unhaze.errors import InvalidOptionError, TemporaryError, UnknownModelError
+from unhaze.models.releases import follower, keys, publish
+from unhaze.models.releases.errors import AlteredFileError, SignatureError
+from unhaze.models.releases.following import FollowingRepository
+from unhaze.models.releases.local import LocalCopy
+from unhaze.models.releases.retries import Retries
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing import follower, keys, publish
-from unhaze.publishing.errors import AlteredFileError, SignatureError
-from unhaze.publishing.following import FollowingRepository
-from unhaze.publishing.local import LocalCopy
-from unhaze.publishing.retries import Retries
 from unhaze.storage import MissingFileError
 
 

@@ -8,8 +8,8 @@ import pytest
 from tests.support.publishing import serving
 from unhaze.errors import ModelError
 from unhaze.models.providers import verify_on_cpu
+from unhaze.models.releases.local import LocalCopy
 from unhaze.models.repository import ModelRepository
-from unhaze.publishing.local import LocalCopy
 from unhaze.storage import StorageUnavailableError
 
 

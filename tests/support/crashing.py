@@ -5,9 +5,9 @@ import signal
 import sys
 import threading
 
-from unhaze.jobs import JobStore
 from unhaze.pipeline import Dehazer
 from unhaze.storage import open_storage
+from unhaze_workers.jobs import JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 

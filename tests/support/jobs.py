@@ -1,10 +1,10 @@
 """Shortcuts for tests of the job store and the runner."""
 
 from tests.support.servers import wait_for
-from unhaze.batch.results import FileResult
-from unhaze.jobs import JobRequest
-from unhaze.options import Options
+from unhaze.core.file_result import FileResult
+from unhaze.core.options import Options
 from unhaze.storage import Entry
+from unhaze_workers.jobs import JobRequest
 
 OPTIONS = Options(version=1)
 

@@ -9,12 +9,12 @@ import onnx
 
 from tests.support.models import write_model
 from tests.support.pictures import hazy_picture
+from unhaze.core.options import Options
 from unhaze.deployment import ModelSettings
+from unhaze.models.releases import keys
+from unhaze.models.releases.publish import Publisher
+from unhaze.models.releases.sources import open_source, read_manifest
 from unhaze.models.repository import ModelRepository
-from unhaze.options import Options
-from unhaze.publishing import keys
-from unhaze.publishing.publish import Publisher
-from unhaze.publishing.sources import open_source, read_manifest
 from unhaze.storage import open_storage
 from unhaze_training.export.triton import field_config
 

@@ -135,7 +135,7 @@ def test_frames_past_the_limit_are_refused(tmp_path, fixed_repository):
 def test_without_pyav_the_error_says_what_to_install(tmp_path, fixed_dehazer, monkeypatch):
     source = write_video(tmp_path / "a.mp4", [HAZY])
     monkeypatch.setitem(sys.modules, "av", None)
-    monkeypatch.delitem(sys.modules, "unhaze.video.clip", raising=False)
+    monkeypatch.delitem(sys.modules, "unhaze.formats.video.clip", raising=False)
     with pytest.raises(errors.MissingExtraError, match="`video` extra"):
         fixed_dehazer.process_file(source, tmp_path / "b.mp4")
 

@@ -3,8 +3,8 @@ import pytest
 
 from tests.support.pictures import add_haze, clear_picture, difference, hazy_picture
 from unhaze import Dehazer
-from unhaze.field import Field
-from unhaze.video.planes import BT601, BT709, Coding, Planes
+from unhaze.core.field import Field
+from unhaze.pixels.planes import BT601, BT709, Coding, Planes
 from unhaze.video.smoothing import FrameSmoother
 
 HAZY = hazy_picture(128, 96)

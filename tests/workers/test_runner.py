@@ -17,15 +17,15 @@ from tests.support.pictures import hazy_jpeg
 from tests.support.runs import frames, read_tree, write_tree
 from tests.support.servers import wait_for
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.mirror import FileTask
+from unhaze.batch.file_task import FileTask
 from unhaze.batch.plan import make_plan
-from unhaze.batch.results import FileResult
 from unhaze.batch.run import run_plan
+from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError
-from unhaze.jobs import JobQueue, JobRequest, JobStore
 from unhaze.pipeline import Dehazer
 from unhaze.storage import Entry, open_storage
 from unhaze_workers.isolation import mirror_in_own_process
+from unhaze_workers.jobs import JobQueue, JobRequest, JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 

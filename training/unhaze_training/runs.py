@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from safetensors import safe_open
 from torch import nn
 
-from unhaze.atomic import open_atomic, write_atomic
+from unhaze.storage.atomic import open_atomic, write_atomic
 from unhaze_training.errors import RunError
 from unhaze_training.networks import build
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from unhaze import cores
+from unhaze.core import cpus
+from unhaze.core.limits import Limits
 from unhaze.errors import TemporaryError
-from unhaze.options import Limits
 
 # Urgent pictures go first, but after this many in a row a waiting batch gets one turn.
 URGENT_STREAK = 3
@@ -29,7 +29,7 @@ def affordable_pixels() -> int:
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 * 1024**3
     )
     with suppress(OSError, ValueError):
-        memory = min(memory, int((cores.CGROUP / "memory.max").read_text()))
+        memory = min(memory, int((cpus.CGROUP / "memory.max").read_text()))
     return memory // _BYTES_PER_PIXEL
 
 
@@ -45,7 +45,7 @@ class PixelBudget:
 
     def __init__(self, pixels: int | None = None, slots: int | None = None) -> None:
         self.pixels = pixels or affordable_pixels()
-        self.slots = slots or cores.usable_cores()
+        self.slots = slots or cpus.usable_cores()
         self._holders: set[_Holder] = set()
         self._urgent: deque[object] = deque()
         self._patient: deque[object] = deque()

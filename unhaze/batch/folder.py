@@ -4,9 +4,9 @@ import os
 
 from unhaze.batch.plan import make_plan
 from unhaze.batch.reporting import RunReport
-from unhaze.batch.results import FileResult
 from unhaze.batch.run import run_plan
-from unhaze.options import DEFAULT_MODEL, Options
+from unhaze.core.file_result import FileResult
+from unhaze.core.options import DEFAULT_MODEL, Options
 from unhaze.pipeline import Dehazer, StrPath
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from unhaze import formats, sidecars
-from unhaze.atomic import is_partial
+from unhaze import formats
 from unhaze.flights.order import MAX_FRAMES, name_order
+from unhaze.formats import sidecars
+from unhaze.storage.atomic import is_partial
 from unhaze.storage.labels import JOURNAL_NAME
 
 _SYSTEM_NAMES = frozenset(

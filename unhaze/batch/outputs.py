@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
 from unhaze.errors import OutputExistsError
 from unhaze.storage import Label, LocalStorage, Storage, StorageUnavailableError
 

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from unhaze.atomic import open_atomic
 from unhaze.batch.plan import InvalidPathError, Plan
-from unhaze.batch.results import FileResult
-from unhaze.flight_report import OPENING, Row, before_and_after, render
+from unhaze.core.file_result import FileResult
+from unhaze.core.options import Options
 from unhaze.flights.capture import Capture
-from unhaze.flights.sighting import Sighting
-from unhaze.options import Options
+from unhaze.flights.frame_estimate import FrameEstimate
+from unhaze.flights.report import OPENING, Row, before_and_after, render
 from unhaze.storage import LocalStorage, is_s3
+from unhaze.storage.atomic import open_atomic
 from unhaze.storage.errors import from_os_errors
 
 
@@ -33,7 +33,7 @@ class RunReport:
     def add_result(self, result: FileResult) -> None:
         self._results[result.name] = result
 
-    def add_frame(self, name: str, sighting: Sighting, field: bytes | None) -> None:
+    def add_frame(self, name: str, sighting: FrameEstimate, field: bytes | None) -> None:
         self._captures[name] = sighting.capture
         self._previews[name] = before_and_after(sighting, field, self._options.strength)
 

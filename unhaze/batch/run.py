@@ -11,17 +11,17 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.mirror import FileTask, find_finished, mirror_file
+from unhaze.batch.estimates import EstimateTask, Steadied, estimate_file, flight_key, steady_flight
+from unhaze.batch.file_task import FileTask, find_finished, produce_output
 from unhaze.batch.names import described_raster, flights_of, folder_of, may_be_frame
 from unhaze.batch.plan import Plan
 from unhaze.batch.reporting import RunReport
-from unhaze.batch.results import FileResult
-from unhaze.batch.survey import Steadied, SurveyTask, flight_key, steady_flight, survey_file
 from unhaze.batch.tasks import Task
+from unhaze.core.file_result import FileResult
+from unhaze.core.options import Options
 from unhaze.errors import TemporaryError
+from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.order import MAX_FRAMES
-from unhaze.flights.sighting import Sighting
-from unhaze.options import Options
 from unhaze.pipeline import Dehazer
 from unhaze.storage import InvalidNameError, LocalStorage
 from unhaze.storage.scratch import sweep_folder
@@ -112,7 +112,7 @@ class _Run:
             chain(map(self._task, others), *(self._steadied(each, sightings) for each in unfinished))
         )
 
-    def _steadied(self, frames: list[str], sightings: dict[str, Sighting]) -> Iterator[FileTask]:
+    def _steadied(self, frames: list[str], sightings: dict[str, FrameEstimate]) -> Iterator[FileTask]:
         """Each field is worked out as its task is taken, while other threads are writing."""
         flight = {name: sightings[name] for name in frames if name in sightings}
         yield from (self._task(name) for name in frames if name not in flight)
@@ -121,14 +121,14 @@ class _Run:
                 self.report.add_frame(name, flight[name], steadied.field if steadied else None)
             yield self._task(name, steadied)
 
-    def _survey(self, names: Sequence[str]) -> dict[str, Sighting]:
+    def _survey(self, names: Sequence[str]) -> dict[str, FrameEstimate]:
         left = iter(reversed(range(len(names))))
-        tasks = (SurveyTask(self.plan.source, name, self.template.options) for name in names)
-        surveys = self._each(survey_file, tasks, lambda _: self.on_survey and self.on_survey(next(left)))
+        tasks = (EstimateTask(self.plan.source, name, self.template.options) for name in names)
+        surveys = self._each(estimate_file, tasks, lambda _: self.on_survey and self.on_survey(next(left)))
         return {name: survey.sighting for name, survey in surveys.items() if survey.sighting}
 
     def _mirror(self, tasks: Iterator[FileTask]) -> None:
-        self._each(mirror_file, tasks, self._record)
+        self._each(produce_output, tasks, self._record)
 
     def _record(self, result: FileResult) -> None:
         if self.report:

@@ -11,8 +11,8 @@ from unhaze.client import transfers
 from unhaze.client.connection import Connection, given
 from unhaze.client.records import Dehazed, Item, Job
 from unhaze.client.transfers import Progress, job_path
+from unhaze.core.options import DEFAULT_MODEL
 from unhaze.errors import InvalidOptionError, OutputExistsError
-from unhaze.options import DEFAULT_MODEL
 from unhaze.storage import LocalStorage, check_portable_name, is_s3
 
 DEFAULT_URL = "http://127.0.0.1:8000"

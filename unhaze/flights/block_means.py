@@ -11,9 +11,9 @@ import numpy as np
 from llvmlite.ir import FunctionType, IntType, Value
 
 from unhaze import jit
-from unhaze.formats import jpeg_segments as jpeg
-from unhaze.formats.jpeg_codec import colour_coding
-from unhaze.formats.jpeg_segments import Frame, Segment
+from unhaze.formats.jpeg import segments as jpeg
+from unhaze.formats.jpeg.codec import colour_coding
+from unhaze.formats.jpeg.segments import Frame, Segment
 from unhaze.jit import INT, POINTER, Code
 
 _BASELINE, _DHT, _DRI = 0xC0, 0xC4, 0xDD

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from unhaze.formats import jpeg_segments as jpeg
+from unhaze.formats.jpeg import segments as jpeg
 
 _MAKE, _MODEL, _EXIF, _GPS = 0x010F, 0x0110, 0x8769, 0x8825
 _SHUTTER, _F_NUMBER, _ISO, _TAKEN, _SUBSECOND, _SERIAL = 0x829A, 0x829D, 0x8827, 0x9003, 0x9291, 0xA431

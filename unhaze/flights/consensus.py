@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unhaze.field import Field
+from unhaze.core.field import Field
+from unhaze.flights.frame_estimate import GRID, FrameEstimate
 from unhaze.flights.links import MOST_NEIGHBOURS, warp
-from unhaze.flights.sighting import GRID, Sighting
 
 _CENTRES = (np.arange(GRID, dtype=np.float32) + 0.5) / GRID
 
@@ -60,7 +60,9 @@ class _Relation(NamedTuple):
     say: np.ndarray
 
 
-def consensus(frames: Sequence[Sighting], mappings: Sequence[np.ndarray], clear: Sequence[bool]) -> Field:
+def consensus(
+    frames: Sequence[FrameEstimate], mappings: Sequence[np.ndarray], clear: Sequence[bool]
+) -> Field:
     """The field of the first of `frames`, given the homography from it to each.
 
     `clear` marks those that are clear among clear neighbours, which the rest should come out like. Any other
@@ -89,13 +91,13 @@ def _by_frame(values: list[float]) -> np.ndarray:
     return np.array(values, np.float32)[:, None, None, None]
 
 
-def _lay(frame: Sighting, mapping: np.ndarray) -> np.ndarray:
+def _lay(frame: FrameEstimate, mapping: np.ndarray) -> np.ndarray:
     """10 × GRID × GRID: a frame's picture, weight, gain and offset, on the asking frame's grid."""
     return np.concatenate([each.transpose(2, 0, 1) for each in warp(_grids(frame), mapping)])
 
 
 @lru_cache(maxsize=2 * MOST_NEIGHBOURS)  # one frame's neighbours are mostly the next one's
-def _grids(frame: Sighting) -> list[np.ndarray]:
+def _grids(frame: FrameEstimate) -> list[np.ndarray]:
     cells = frame.cells.astype(np.float32)
     return [np.dstack([cells[..., :3], _FEATHER]), cells[..., 3:6].copy(), cells[..., 6:].copy()]
 

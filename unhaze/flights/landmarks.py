@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from unhaze.kernels import resize
+from unhaze.pixels.kernels import resize
 
 COUNT = 256
 DESCRIPTOR_BYTES = 32

@@ -7,8 +7,8 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from unhaze.flights.frame_estimate import GRID, FrameEstimate
 from unhaze.flights.landmarks import register
-from unhaze.flights.sighting import GRID, Sighting
 
 Pair = tuple[int, int]
 Links = list[dict[int, np.ndarray]]
@@ -23,7 +23,7 @@ _TO_CELLS = np.array([[GRID, 0, -0.5], [0, GRID, -0.5], [0, 0, 1]])
 _FROM_CELLS = np.linalg.inv(_TO_CELLS)
 
 
-def find_links(frames: Sequence[Sighting], checkpoint: Callable[[], None]) -> Links:
+def find_links(frames: Sequence[FrameEstimate], checkpoint: Callable[[], None]) -> Links:
     """Among frames of one size, in their order of capture."""
     links: Links = [{} for _ in frames]
 
@@ -38,7 +38,7 @@ def find_links(frames: Sequence[Sighting], checkpoint: Callable[[], None]) -> Li
     return links
 
 
-def _link(first: Sighting, second: Sighting) -> np.ndarray | None:
+def _link(first: FrameEstimate, second: FrameEstimate) -> np.ndarray | None:
     """The homography from one frame to another, if their landmarks agree and the ground between them does."""
     mapping = register(first.landmarks, second.landmarks, first.width / first.height)
     if mapping is None:
@@ -55,7 +55,7 @@ def _link(first: Sighting, second: Sighting) -> np.ndarray | None:
     return mapping if agreement > (_AGREEMENT_IN_PLACE if shared.mean() > 0.8 else _AGREEMENT_MOVED) else None
 
 
-def _texture(frame: Sighting) -> np.ndarray:
+def _texture(frame: FrameEstimate) -> np.ndarray:
     green = frame.cells[..., 1].astype(np.float32)
     return green - cv2.blur(green, (9, 9))
 
@@ -68,7 +68,7 @@ def warp(
     return [cv2.warpPerspective(grid, matrix, (GRID, GRID), flags=flags, borderMode=border) for grid in grids]
 
 
-def _pairs_across(frames: Sequence[Sighting], links: Links) -> list[Pair]:
+def _pairs_across(frames: Sequence[FrameEstimate], links: Links) -> list[Pair]:
     """Pairs worth trying besides consecutive ones: the nearest and the most alike that are not in the chain.
 
     They tie a strip to the next. Likeness also serves where there is no position, or the order is wrong.
@@ -88,7 +88,7 @@ def _pairs_across(frames: Sequence[Sighting], links: Links) -> list[Pair]:
     return sorted(pair for pair in pairs if pair[1] - pair[0] > 1)
 
 
-def _nearest(frames: Sequence[Sighting]) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(frames: Sequence[FrameEstimate]) -> tuple[np.ndarray, np.ndarray]:
     """Earlier and later frames that are close by GPS, the closest first."""
     placed = np.array([number for number, frame in enumerate(frames) if frame.capture.latitude is not None])
     if len(placed) < 2:
@@ -106,7 +106,7 @@ def _nearest(frames: Sequence[Sighting]) -> tuple[np.ndarray, np.ndarray]:
     return first[first < second], second[first < second]
 
 
-def _most_alike(frames: Sequence[Sighting]) -> tuple[np.ndarray, np.ndarray]:
+def _most_alike(frames: Sequence[FrameEstimate]) -> tuple[np.ndarray, np.ndarray]:
     """Earlier and later frames with descriptors that are equal in some bytes, those with the most first."""
     descriptors = np.concatenate([frame.landmarks.descriptors for frame in frames])
     owners = np.repeat(np.arange(len(frames)), [len(frame.landmarks.points) for frame in frames])

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from unhaze.field import Field
+from unhaze.core.field import Field
 from unhaze.flights.consensus import consensus
+from unhaze.flights.frame_estimate import GRID, FrameEstimate, pack_field
 from unhaze.flights.links import Links, find_links, neighbours
 from unhaze.flights.order import name_order
-from unhaze.flights.sighting import GRID, Sighting, pack_field
 
 _IDENTITY = Field(np.ones((GRID, GRID, 3), np.float32), np.zeros((GRID, GRID, 3), np.float32))
 _MOSTLY = 0.75
@@ -17,7 +17,7 @@ _UNNOTICED = 0.25 / 255
 
 
 def steady(
-    sightings: Mapping[str, Sighting], checkpoint: Callable[[], None] = lambda: None
+    sightings: Mapping[str, FrameEstimate], checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[str, bytes | None]]:
     """Each frame of one folder with its packed field, or None if it keeps its own.
 
@@ -44,7 +44,9 @@ def steady(
             yield name, _settle(number, frames, links, clear)
 
 
-def _settle(number: int, frames: Sequence[Sighting], links: Links, clear: Sequence[bool]) -> bytes | None:
+def _settle(
+    number: int, frames: Sequence[FrameEstimate], links: Links, clear: Sequence[bool]
+) -> bytes | None:
     """`clear` marks the frames that the model took for clear, as it did most of those around them."""
     if clear[number] or not links[number]:
         return None

@@ -5,9 +5,9 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import PurePath
 
+from unhaze.core.report import Reason
 from unhaze.errors import EmptyFileError, UnknownFormatError
 from unhaze.formats.base import Header, Picture
-from unhaze.report import Reason
 
 SNIFF_BYTES = 16
 """How much of a file's start `sniff` needs."""

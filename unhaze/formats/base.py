@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from unhaze.report import Reason
+from unhaze.core.report import Reason
 
 if TYPE_CHECKING:
-    from unhaze.raster import Raster
+    from unhaze.pixels.raster import Raster
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from unhaze.core.report import Reason
 from unhaze.errors import CorruptFileError, TruncatedFileError
 from unhaze.formats.base import Header
 from unhaze.formats.opencv_codec import decode_rgb, swap_red_and_blue
-from unhaze.raster import Raster
-from unhaze.report import Reason
+from unhaze.pixels.raster import Raster
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA = 0, 2, 3, 4

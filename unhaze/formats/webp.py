@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from unhaze.core.report import Reason
 from unhaze.errors import CorruptFileError, TruncatedFileError
 from unhaze.formats.base import Header
 from unhaze.formats.opencv_codec import decode_rgb
-from unhaze.raster import Raster
-from unhaze.report import Reason
+from unhaze.pixels.raster import Raster
 
 LOSSY_QUALITY = 95  # a WebP does not record the quality that it was written at
 

@@ -1,6 +1,6 @@
 """What the pipeline asks of anything that runs a network, and the checks on what comes back."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from zipfile import BadZipFile
 
 import numpy as np
@@ -23,10 +23,19 @@ class Runtime(Protocol):
         """N × 3 × S × S float32 in; `gain`, `offset` and perhaps `detail` out, each N × 3 × h × w."""
 
 
-def predict(
-    runtime: Runtime, model: Model, thumbnail: np.ndarray, with_detail: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gain and offset (h × w × 3) for an S × S × 3 thumbnail. Raises ModelOutputError rather than spoil it.
+class Prediction(NamedTuple):
+    """Gain and offset, each h × w × 3, and the log-odds that the picture has haze.
+
+    A network that gives no `evidence` decides for itself, and answers a clear picture with the identity.
+    """
+
+    gain: np.ndarray
+    offset: np.ndarray
+    evidence: float | None = None
+
+
+def predict(runtime: Runtime, model: Model, thumbnail: np.ndarray, with_detail: bool = False) -> Prediction:
+    """What a network makes of an S × S × 3 thumbnail. Raises ModelOutputError rather than spoil it.
 
     `with_detail` adds what a restoring network drew beyond its gain and offset, which is only true to a
     picture that the thumbnail holds in full.
@@ -49,7 +58,7 @@ def predict(
     gain, offset = take("gain"), take("offset")
     if gain.max() <= 0:  # as from an output buffer that was never filled
         raise refuse("no gain above zero")
-    return gain, (offset + take("detail") if with_detail and "detail" in outputs else offset)
+    return Prediction(gain, offset + take("detail") if with_detail and "detail" in outputs else offset)
 
 
 def verify(runtime: Runtime, model: Model) -> float | None:
@@ -69,7 +78,7 @@ def verify(runtime: Runtime, model: Model) -> float | None:
         raise ModelError(f"{path} cannot be read: {error}") from error
     worst = 0.0
     for thumbnail, right_gain, right_offset in zip(*cases, strict=True):
-        gain, offset = predict(runtime, model, thumbnail.astype(np.float32) / 255)
+        gain, offset, _ = predict(runtime, model, thumbnail.astype(np.float32) / 255)
         if gain.shape != right_gain.shape:
             raise ModelOutputError(f"{model.network} gave a field of another shape than its reference")
         # The error is linear in the pixel's value, so it is largest at black or at white.

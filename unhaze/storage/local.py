@@ -10,7 +10,7 @@ from pathlib import Path
 
 import xxhash
 
-from unhaze.atomic import flush_folder, is_partial, open_atomic
+from unhaze.storage.atomic import flush_folder, is_partial, open_atomic
 from unhaze.storage.base import Entry, Label, Reader, Storage, Writer
 from unhaze.storage.errors import (
     InvalidNameError,

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from unhaze.atomic import is_partial
+from unhaze.storage.atomic import is_partial
 
 
 @contextmanager

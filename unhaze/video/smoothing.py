@@ -5,11 +5,11 @@ import math
 import cv2
 import numpy as np
 
+from unhaze.core.field import Field
+from unhaze.core.report import Reason
 from unhaze.estimator import Estimator, reason_to_copy
-from unhaze.field import Field
-from unhaze.kernels import resize
-from unhaze.raster import Raster
-from unhaze.report import Reason
+from unhaze.pixels.kernels import resize
+from unhaze.pixels.raster import Raster
 
 # The air changes slowly, and so may a field's broad shape. Its detail follows the ground as that moves
 # through the frame, and would leave trails if it were held as long.

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.mirror import FileTask
-from unhaze.batch.results import FileResult
-from unhaze.batch.tasks import Outcome, Task
+from unhaze.batch.file_task import FileTask
+from unhaze.batch.tasks import Task, TaskResult
+from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.pipeline import Dehazer
 from unhaze_workers.watchdog import perform_watched
@@ -32,7 +32,7 @@ _serve()
 """
 
 
-def mirror_in_own_process(task: Task, make_dehazer: Callable[[], Dehazer]) -> Outcome:
+def mirror_in_own_process(task: Task, make_dehazer: Callable[[], Dehazer]) -> TaskResult:
     """As `perform`, but a file that keeps crashing its process is a failed result with code `crashed`."""
     for _ in range(CRASHES_TO_BLAME):
         command = [sys.executable, "-I", "-c", _CHILD]
@@ -64,7 +64,7 @@ def _serve() -> None:
     with suppress(OSError):  # if memory runs out, Linux should kill this process and not the gateway
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    outcome: Outcome | UnhazeError
+    outcome: TaskResult | UnhazeError
     try:
         # A model that cannot even load is not the file's fault, so that comes before the start.
         dehazer = make_dehazer()

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.tasks import Outcome, Task
+from unhaze.batch.tasks import Task, TaskResult
 from unhaze.pipeline import Dehazer
 from unhaze_workers.isolation import mirror_in_own_process
 from unhaze_workers.watchdog import perform_watched
@@ -15,7 +15,7 @@ class Processor(Protocol):
     concurrency: int
     """How many files to have in hand at once."""
 
-    def process(self, task: Task, *, alone: bool) -> Outcome:
+    def process(self, task: Task, *, alone: bool) -> TaskResult:
         """As `perform`. With `alone`, a crash must harm nothing else, and is a failed result."""
 
 
@@ -37,7 +37,7 @@ class LocalProcessor:
         self._make_dehazer = make_dehazer or partial(Dehazer, dehazer.repository.root, dehazer.limits)
         self.concurrency = self._budget.threads
 
-    def process(self, task: Task, *, alone: bool) -> Outcome:
+    def process(self, task: Task, *, alone: bool) -> TaskResult:
         if not alone:
             return perform_watched(task, self._dehazer, self._budget)
         # Even its header is not safe to read here, so it is counted as a fair share of the memory.

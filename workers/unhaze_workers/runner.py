@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from unhaze.batch.mirror import FileTask
-from unhaze.batch.results import FileResult
-from unhaze.batch.survey import SurveyTask
-from unhaze.batch.tasks import Outcome
+from unhaze.batch.estimates import EstimateTask
+from unhaze.batch.file_task import FileTask
+from unhaze.batch.tasks import TaskResult
+from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError, UnhazeError
-from unhaze.jobs import DatabaseUnavailableError, Job, JobQueue, JobStore, Lease, Stage, chores
-from unhaze.jobs.queue import LEASE_SECONDS
+from unhaze_workers.jobs import DatabaseUnavailableError, Job, JobQueue, JobStore, Lease, Stage, chores
+from unhaze_workers.jobs.queue import LEASE_SECONDS
 from unhaze_workers.processors import Processor
 
 log = logging.getLogger(__name__)
@@ -153,13 +153,13 @@ class Runner:
             del self._held[lease.token]
         return True
 
-    def _process(self, lease: Lease) -> Outcome | UnhazeError:
+    def _process(self, lease: Lease) -> TaskResult | UnhazeError:
         """The file's survey or result or, when the fault is not the file's, why it must wait."""
         job = lease.job
         try:
             source, options = self._store.inputs(job), job.request.options
             if lease.to_survey:
-                return self._processor.process(SurveyTask(source, lease.name, options), alone=lease.suspect)
+                return self._processor.process(EstimateTask(source, lease.name, options), alone=lease.suspect)
             destination = self._store.outputs(job)
             # Nobody else writes in the job's own folder, so what is there is from an earlier attempt.
             overwrite = job.request.overwrite or job.request.destination is None
@@ -174,7 +174,7 @@ class Runner:
             log.exception("the processor failed", extra={"job": job.id, "file": lease.name})
             return TemporaryError(f"the processor failed with {type(error).__name__}")
 
-    def _record(self, lease: Lease, outcome: Outcome | UnhazeError) -> bool:
+    def _record(self, lease: Lease, outcome: TaskResult | UnhazeError) -> bool:
         """False if the database is away, and this must be called again."""
         try:
             if isinstance(outcome, UnhazeError):

@@ -4,20 +4,20 @@ import threading
 from concurrent.futures import Future, wait
 
 from unhaze.batch.budget import PixelBudget
-from unhaze.batch.results import FileResult
-from unhaze.batch.tasks import Outcome, Task, perform
+from unhaze.batch.tasks import Task, TaskResult, perform
+from unhaze.core.file_result import FileResult
 from unhaze.pipeline import Dehazer
 
 # Not a limit on the whole: waiting for a turn does not count, and a mosaic or video reports each piece.
 STALL_SECONDS = 1800.0
 
 
-def perform_watched(task: Task, dehazer: Dehazer, budget: PixelBudget) -> Outcome:
+def perform_watched(task: Task, dehazer: Dehazer, budget: PixelBudget) -> TaskResult:
     """As `perform`, but a file that makes no progress for STALL_SECONDS is a failed result, `timed_out`.
 
     A thread cannot be killed, so that one is left behind. Should it ever wake, its turn ends in error.
     """
-    outcome: Future[Outcome] = Future()
+    outcome: Future[TaskResult] = Future()
 
     def work() -> None:
         try:

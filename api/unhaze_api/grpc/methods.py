@@ -5,8 +5,8 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+from unhaze.core.options import Options
 from unhaze.errors import TemporaryError, UnhazeError
-from unhaze.options import Options
 from unhaze.pipeline import Model
 from unhaze_api.gateway import Gateway
 from unhaze_api.grpc.messages import TYPE_UINT8, pb

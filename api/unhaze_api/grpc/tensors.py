@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from unhaze.core.options import Options
+from unhaze.core.report import Report
 from unhaze.errors import UnknownModelError
-from unhaze.options import Options, parse_bands
-from unhaze.report import Report
 from unhaze_api.errors import InvalidRequestError
 from unhaze_api.grpc.messages import pb
 
@@ -63,7 +63,7 @@ def _parameters(request: Any) -> tuple[Options, str]:
         strength = float(given.get("strength", 1))
     except ValueError:
         raise InvalidRequestError("strength must be a number from 0 to 1") from None
-    bands = parse_bands(str(given["bands"])) if "bands" in given else None
+    bands = given.get("bands")
     version = version_of(request.model_name, request.model_version)
     return Options(request.model_name, strength, version, bands), str(given.get("name", "the picture"))[:255]
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from unhaze.options import DEFAULT_MODEL, Options, parse_bands
+from unhaze.core.options import DEFAULT_MODEL, Options
 from unhaze_api.http.problems import invalid
 
 
@@ -36,9 +36,7 @@ class Choices(BaseModel):
         return ",".join(map(str, bands)) if isinstance(bands, list) else bands
 
     def options(self) -> Options:
-        return Options(
-            self.model, self.strength, self.version, parse_bands(self.bands) if self.bands else None
-        )
+        return Options.parse(self.model_dump(include={"model", "strength", "version", "bands"}))
 
 
 C = TypeVar("C", bound=Choices)

@@ -8,7 +8,7 @@ import anyio
 from fastapi import APIRouter, Depends, Header, Path, Request, Response, Security
 from pydantic import ValidationError
 
-from unhaze.publishing.manifest import MANIFEST_NAME
+from unhaze.models.releases.manifest import MANIFEST_NAME
 from unhaze_api.access import Caller
 from unhaze_api.devices import DeviceReport, Devices
 from unhaze_api.errors import RangeError

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from unhaze import jobs
-from unhaze.jobs.records import ItemStatus, Stage
 from unhaze_api.http.choices import Choices
 from unhaze_api.jobs.service import awaits_uploads
+from unhaze_workers import jobs
+from unhaze_workers.jobs.records import ItemStatus, Stage
 
 Next = Annotated[str | None, Field(description="Pass as `after` for the next page; null on the last.")]
 

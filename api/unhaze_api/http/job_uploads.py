@@ -9,7 +9,6 @@ from urllib.parse import quote
 import anyio
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from unhaze.jobs import Job as StoredJob
 from unhaze.storage import Entry
 from unhaze_api.access import Caller
 from unhaze_api.errors import BadRequestError, InvalidRequestError
@@ -20,6 +19,7 @@ from unhaze_api.http.job_schemas import Job, JobChoices, JobPlan, NewJob, Upload
 from unhaze_api.http.multipart import boundary_of, read_parts
 from unhaze_api.http.problems import documented
 from unhaze_api.jobs.service import File, Jobs
+from unhaze_workers.jobs import Job as StoredJob
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from unhaze.jobs.records import ItemStatus
-from unhaze.jobs.store import MAX_PAGE
 from unhaze_api.http.context import JOB_PROBLEMS, Service, Who
 from unhaze_api.http.job_schemas import Item, ItemPage, Job, JobPage
 from unhaze_api.http.problems import documented
+from unhaze_workers.jobs.records import ItemStatus
+from unhaze_workers.jobs.store import MAX_PAGE
 
 router = APIRouter(tags=["Jobs"], responses=JOB_PROBLEMS)
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from unhaze.options import DEFAULT_MODEL
+from unhaze.core.options import DEFAULT_MODEL
 from unhaze.pipeline import Report
 from unhaze_api.errors import InvalidRequestError
 from unhaze_api.http.bodies import BINARY, Body, HeldResponse, in_chunks

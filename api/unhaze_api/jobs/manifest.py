@@ -1,8 +1,8 @@
 """The files that a caller uploads, checked as a set."""
 
-from unhaze.jobs import TooManyFilesError
 from unhaze.storage import Entry, InvalidNameError, check_portable_name
 from unhaze_api.errors import RequestTooLargeError
+from unhaze_workers.jobs import TooManyFilesError
 
 
 class Manifest:

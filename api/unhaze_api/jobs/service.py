@@ -7,10 +7,8 @@ from dataclasses import replace
 
 import xxhash
 
-from unhaze.batch.mirror import is_system_file
+from unhaze.batch.file_task import is_system_file
 from unhaze.errors import UnhazeError
-from unhaze.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore
-from unhaze.jobs.report import job_report
 from unhaze.storage import Entry, MissingFileError, Reader, split_s3
 from unhaze_api.access import Caller
 from unhaze_api.admission import Queue
@@ -19,6 +17,8 @@ from unhaze_api.jobs.archive import Member, stream_zip
 from unhaze_api.jobs.manifest import Manifest
 from unhaze_api.models import Models
 from unhaze_api.settings import Settings
+from unhaze_workers.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore
+from unhaze_workers.jobs.report import job_report
 
 PRESIGN_SECONDS = 6 * 3600
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from unhaze.batch.results import FileResult
+from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError
-from unhaze.jobs import Job, JobStore, Webhooks
 from unhaze.storage import is_s3, open_storage
 from unhaze_api.errors import SettingsError
 from unhaze_api.jobs.service import Jobs
 from unhaze_api.metrics import Metrics
 from unhaze_api.models import Models
 from unhaze_api.settings import Settings
+from unhaze_workers.jobs import Job, JobStore, Webhooks
 from unhaze_workers.processors import Processor
 from unhaze_workers.runner import Runner
 

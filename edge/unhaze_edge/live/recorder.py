@@ -10,8 +10,8 @@ from typing import Any
 import av
 from av.video.frame import PictureType, VideoFrame
 
-from unhaze.atomic import flush_folder, make_folder
 from unhaze.storage import StorageError
+from unhaze.storage.atomic import flush_folder, make_folder
 from unhaze_edge.outbox import Outbox
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from unhaze.errors import ModelOutputError
 from unhaze.estimator import Estimator
-from unhaze.video.clip import planes_of
-from unhaze.video.planes import BT601
+from unhaze.formats.video.clip import planes_of
+from unhaze.pixels.planes import BT601
 from unhaze.video.smoothing import FrameSmoother
 from unhaze_edge.live.camera import Camera, Shot
 from unhaze_edge.live.latest import Latest

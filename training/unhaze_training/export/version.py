@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from torch import nn
 
-from unhaze.atomic import write_atomic
 from unhaze.models.onnx_runtime import OnnxRuntime
 from unhaze.models.repository import CARD_FORMAT, Model, ModelRepository
 from unhaze.pipeline import Dehazer, Options
+from unhaze.storage.atomic import write_atomic
 from unhaze_training import runs
 from unhaze_training.errors import ExportError
 from unhaze_training.evaluation.scores import evaluate

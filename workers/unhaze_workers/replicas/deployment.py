@@ -13,9 +13,9 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import Response
 
+from unhaze.core.options import Options
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.models.runtime import verify
-from unhaze.options import Options
 from unhaze_workers.backends import LocalBackend
 from unhaze_workers.replicas.wire import HEADER, Call, Failure, Seal, SignatureError
 

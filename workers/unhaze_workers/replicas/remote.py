@@ -12,8 +12,8 @@ from urllib3.connection import HTTPConnection
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ReadTimeoutError, SSLError
 
 from unhaze.batch.budget import BusyError
-from unhaze.batch.mirror import FileTask
-from unhaze.batch.tasks import Outcome, Task
+from unhaze.batch.file_task import FileTask
+from unhaze.batch.tasks import Task, TaskResult
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Options, Report
 from unhaze_workers.backends import Picture
@@ -93,7 +93,7 @@ class RemoteProcessor:
         self._replicas = replicas
         self.concurrency = concurrency
 
-    def process(self, task: Task, *, alone: bool) -> Outcome:
+    def process(self, task: Task, *, alone: bool) -> TaskResult:
         try:
             return self._replicas.send(Call("process", (task,), {"alone": alone}), None)
         except ReplicaLostError:

@@ -1,0 +1,93 @@
+"""The first two phases of a batch: estimate each frame, then steady each flight. Neither writes a file."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from unhaze import formats
+from unhaze.batch.budget import PixelBudget
+from unhaze.batch.outputs import digest
+from unhaze.core.options import Options
+from unhaze.errors import ModelError, ModelOutputError, TemporaryError, UnhazeError, UnknownModelError
+from unhaze.flights.capture import read_capture
+from unhaze.flights.first_pass import sight
+from unhaze.flights.frame_estimate import FrameEstimate
+from unhaze.flights.steady import steady
+from unhaze.pipeline import Dehazer
+from unhaze.storage import Storage
+
+log = logging.getLogger(__name__)
+
+# Raise this when the same frames come to be steadied otherwise.
+REVISION = 1
+# A 16-bit TIFF from a 60 MP camera. Anything larger is a mosaic, and is never held whole.
+LARGEST_TIFF_FRAME = 384 * 1024**2
+
+
+@dataclass(frozen=True)
+class EstimateTask:
+    source: Storage
+    name: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class EstimateResult:
+    """`sighting` is None for a file that is not a frame, or cannot be read: mirroring it will say why."""
+
+    name: str
+    sighting: FrameEstimate | None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Steadied:
+    """What its flight means for the frame with this `fingerprint`. Without a `field`, it keeps its own."""
+
+    fingerprint: str
+    flight: str
+    field: bytes | None
+
+
+def estimate_file(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> EstimateResult:
+    """Estimate one frame. Raises only what `produce_output` does."""
+    started, sighting = time.perf_counter(), None
+    try:
+        sighting = _sight(task, dehazer, budget)
+    except UnhazeError as error:
+        blameless = isinstance(error, TemporaryError | UnknownModelError | ModelError)
+        if blameless and not isinstance(error, ModelOutputError):
+            raise
+    except Exception:  # one file's surprise must not end the batch
+        log.exception("unexpected error", extra={"file": task.name})
+    return EstimateResult(task.name, sighting, time.perf_counter() - started)
+
+
+def _sight(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> FrameEstimate | None:
+    with task.source.open(task.name) as reader, budget.turn(reader.size, dehazer.limits) as take_turn:
+        dehazer.limits.check_bytes(reader.size)
+        if reader.size > LARGEST_TIFF_FRAME:
+            return None
+        data = reader.read()
+        # Mosaics are estimated window by window, and a tile of one is no camera's frame.
+        if formats.sniff(data) == "tiff" and not read_capture(data, "tiff").camera:
+            return None
+        header = dehazer.probe(data, task.name, task.options)
+        take_turn(header.pixels)
+        return sight(data, task.name, header, dehazer, task.options, reader.fingerprint(data))
+
+
+def flight_key(fingerprints: Mapping[str, str]) -> str:
+    """Names the frames that were steadied together, by their names in their folder and their content."""
+    frames = sorted((name.rpartition("/")[2], each) for name, each in fingerprints.items())
+    return digest([ascii((REVISION, frames)).encode()])
+
+
+def steady_flight(
+    sightings: Mapping[str, FrameEstimate], checkpoint: Callable[[], None] = lambda: None
+) -> Iterator[tuple[str, Steadied]]:
+    """As `steady`, for the frames among one of `flights_of`."""
+    flight = flight_key({name: frame.fingerprint for name, frame in sightings.items()})
+    for name, field in steady(sightings, checkpoint):
+        yield name, Steadied(sightings[name].fingerprint, flight, field)

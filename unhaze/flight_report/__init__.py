@@ -1,6 +1,0 @@
-"""The flight report: one HTML file, which runs no script and fetches nothing."""
-
-from unhaze.flight_report.page import OPENING, Row, render
-from unhaze.flight_report.previews import before_and_after
-
-__all__ = ["OPENING", "Row", "before_and_after", "render"]

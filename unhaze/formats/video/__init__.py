@@ -1,0 +1,1 @@
+"""Video files, which need PyAV."""

@@ -1,0 +1,1 @@
+"""The compiled loops over pixels, and what is built directly on them."""

@@ -1,0 +1,97 @@
+"""Work on whole jobs: listing a prefix, steadying, deleting, expiring. Any runner may do a step of it."""
+
+import logging
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from unhaze.errors import TemporaryError, UnhazeError
+from unhaze.storage import Entry
+from unhaze_workers.jobs import transitions
+from unhaze_workers.jobs.errors import TooManyFilesError
+from unhaze_workers.jobs.records import Job, Stage
+from unhaze_workers.jobs.schema import NOW, frames, items, jobs
+from unhaze_workers.jobs.steadying import steady_next_folder
+from unhaze_workers.jobs.store import JobStore
+
+log = logging.getLogger(__name__)
+
+FILES_PER_STEP = 1000
+RETRY_SECONDS = 1.0
+CHORE_STAGES: tuple[Stage, ...] = ("listing", "steadying", "deleting")
+
+
+def do_chore(store: JobStore, lease_seconds: float, stages: Collection[Stage] = CHORE_STAGES) -> bool:
+    """Do one step of the chore that has waited longest, of a job in one of `stages`. False if none is due."""
+    due = sa.and_(jobs.c.chore_due <= NOW, jobs.c.stage.in_(stages))
+    with store.database.read() as connection:
+        job_id = connection.scalar(sa.select(jobs.c.id).where(due).order_by(jobs.c.chore_due).limit(1))
+    if job_id is None:
+        return False
+    with store.database.write() as connection:
+        lease = jobs.update().where(jobs.c.id == job_id, due).values(chore_due=NOW + lease_seconds)
+        row = connection.execute(lease.returning(jobs)).first()
+    if row is not None and row.stage == "listing":
+        _list_page(store, Job.from_row(row), row.listed_to)
+    elif row is not None and row.stage == "steadying":
+        steady_next_folder(store.database, row.id, lease_seconds)
+    elif row is not None:
+        _purge(store, row.id)
+    return True
+
+
+def expire(store: JobStore, seconds: float) -> int:
+    """Delete jobs that ended, or were created and never started, that long ago. Returns how many."""
+    abandoned = sa.and_(jobs.c.stage == "receiving", jobs.c.created_at < NOW - seconds)
+    with store.database.write() as connection:
+        return transitions.condemn(connection, sa.or_(jobs.c.finished_at < NOW - seconds, abandoned))
+
+
+def _list_page(store: JobStore, job: Job, after: str) -> None:
+    entries: list[Entry] = []
+    failure: UnhazeError | None = None
+    try:
+        entries = list(islice(store.inputs(job).list(after), FILES_PER_STEP))
+    except UnhazeError as error:
+        failure = error
+
+    # A slow listing can outlast its lease. The cursor says whether another runner has done this page.
+    unchanged = (jobs.c.stage == "listing", jobs.c.listed_to == after, jobs.c.finished_at.is_(None))
+    with store.database.write() as connection:
+        locked = transitions.lock(connection, jobs.c.id == job.id, *unchanged)
+        if locked is None:
+            return
+        try:
+            transitions.append_files(connection, locked, entries, store.max_files)
+        except TooManyFilesError as error:
+            failure = error
+        progress: dict[str, Any]
+        if isinstance(failure, TemporaryError):
+            progress = {"chore_due": NOW + RETRY_SECONDS}
+        elif failure:
+            transitions.end(connection, locked, "failed", failure)
+            return
+        elif len(entries) == FILES_PER_STEP:
+            progress = {"listed_to": entries[-1].name, "chore_due": NOW}
+        else:
+            progress = {"stage": "surveying", "chore_due": None}
+        job = transitions.change(connection, job.id, **progress, **transitions.blame(failure))
+        transitions.settle(connection, job)
+
+
+def _purge(store: JobStore, job_id: str) -> None:
+    with store.database.write() as connection:
+        # A file in progress would write its output after the rest had gone.
+        if connection.scalar(
+            sa.select(sa.exists().where(items.c.job_id == job_id, items.c.status == "running"))
+        ):
+            transitions.change(connection, job_id, chore_due=NOW + RETRY_SECONDS)
+            return
+    store.files_of(job_id).clear()
+    with store.database.write() as connection:
+        connection.execute(jobs.delete().where(jobs.c.id == job_id))
+        for table in (items, frames):
+            connection.execute(table.delete().where(table.c.job_id == job_id))
+    log.info("job deleted", extra={"job": job_id})
