@@ -99,7 +99,7 @@ def command(
             overwrite=overwrite,
             independent=choices["independent"],
             budget=PixelBudget(slots=workers),
-            on_survey=progress.survey,
+            on_estimate=progress.survey,
             report=report,
         )
     except (UnhazeError, KeyboardInterrupt) as error:

@@ -6,18 +6,23 @@ import pytest
 
 from tests.support.pictures import hazy_jpeg
 from tests.support.servers import wait_for
-from unhaze.batch.budget import BusyError, PixelBudget
+from unhaze.batch.budget import Attempt, BusyError, PixelBudget, StoppedError, current_attempt
 from unhaze.batch.file_task import FileTask, produce_output
+from unhaze.batch.watchdog import start_daemon
 from unhaze.core.cpus import usable_cores
 from unhaze.core.options import Options
 from unhaze.storage import open_storage
 
 
 def order_of_turns(budget, held_pixels, requests):
-    """Queues `requests`, each (name, pixels, urgent), behind a holder, which then lets go."""
+    """Queues `requests`, each (name, pixels, urgent), behind a holder, which then lets go.
+
+    Those named by a digit are of another owner.
+    """
     order, threads = [], []
 
     def ask(name, pixels, urgent):
+        current_attempt.set(Attempt(owner="bob" if name.isdigit() else "ann"))
         with budget.hold(pixels, urgent=urgent):
             order.append(name)
 
@@ -35,6 +40,32 @@ def order_of_turns(budget, held_pixels, requests):
 def test_waiting_callers_go_first_but_cannot_starve_a_batch():
     requests = [(name, 1, name.isupper()) for name in "abABCDE"]
     assert order_of_turns(PixelBudget(100, slots=1), 1, requests) == "ABCaDEb"
+
+
+def test_owners_take_turns():
+    assert order_of_turns(PixelBudget(100, slots=1), 1, [(name, 1, False) for name in "abc12"]) == "a1b2c"
+
+
+def endless(budget, attempt):
+    def work():
+        current_attempt.set(attempt)
+        with budget.long_turn(10) as give_way:
+            while not threading.Event().wait(0.005):
+                give_way()
+
+    return start_daemon("test", work)
+
+
+def test_long_work_yields_to_another_owner_but_not_to_its_own_and_stops_when_told():
+    budget, stopping = PixelBudget(100, slots=1), threading.Event()
+    files = [endless(budget, Attempt("ann", stopping)) for _ in range(3)]
+    wait_for(lambda: budget.waiting == 2)
+    for _ in range(2):
+        with budget.hold(1, timeout=20):
+            assert budget.pixels_in_use == 11  # only one of hers has begun, and it is still in memory
+    stopping.set()
+    assert [type(file.exception(20)) for file in files] == [StoppedError] * 3
+    assert (budget.pixels_in_use, budget.slots_in_use, budget.waiting) == (0, 0, 0)
 
 
 def test_a_picture_larger_than_the_budget_runs_alone_and_is_not_overtaken():

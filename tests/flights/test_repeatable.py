@@ -50,7 +50,7 @@ def test_fields_depend_neither_on_the_order_of_arrival_nor_on_being_stored(files
     tasks = (
         EstimateTask(open_storage(tmp_path), name, Options()) for name in files if name.startswith("frame")
     )
-    seen = {task.name: estimate_file(task, dehazer, PixelBudget()).sighting for task in tasks}
+    seen = {task.name: estimate_file(task, dehazer, PixelBudget()).estimate for task in tasks}
     fields = dict(steady(seen))
     assert fields.keys() == seen.keys() and all(fields.values())
     assert dict(steady({name: FrameEstimate.unpack(seen[name].pack()) for name in reversed(seen)})) == fields

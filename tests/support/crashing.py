@@ -5,11 +5,22 @@ import signal
 import sys
 import threading
 
+import rasterio
+
+from tests.support.mosaics import PLACE
 from unhaze.pipeline import Dehazer
 from unhaze.storage import open_storage
 from unhaze_workers.jobs import JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
+
+
+def endless_tiff():
+    """A sparse TIFF of 40 gigapixels and 1 MB, which takes minutes."""
+    layout = {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, "compress": "deflate"}
+    with rasterio.MemoryFile() as file:
+        file.open("GTiff", 200_000, 200_000, 3, dtype="uint8", **PLACE, **layout).close()
+        return file.read()
 
 
 class CrashingDehazer(Dehazer):

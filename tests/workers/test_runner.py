@@ -117,7 +117,7 @@ def test_a_file_that_hangs_fails_and_frees_the_only_core(store, fixed_repository
                 released.wait(60)
             return super().process(data, name, *arguments)
 
-    monkeypatch.setattr("unhaze_workers.watchdog.STALL_SECONDS", 2)
+    monkeypatch.setattr("unhaze.batch.watchdog.STALL_SECONDS", 2)
     released, job = threading.Event(), submit(store, {"hang.jpg": hazy_jpeg()} | frames(3))
     with Runner(store, LocalProcessor(HangingDehazer(fixed_repository), PixelBudget(slots=1))):
         job = finished(store, job)

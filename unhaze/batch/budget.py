@@ -1,11 +1,12 @@
 """Shares the cores and the memory of one process between batches and callers who are waiting."""
 
+import math
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from unhaze.core import cpus
@@ -14,6 +15,10 @@ from unhaze.errors import TemporaryError
 
 # Urgent pictures go first, but after this many in a row a waiting batch gets one turn.
 URGENT_STREAK = 3
+# Long work keeps its core for this long before another owner's file gets it, so that both make headway.
+SLICE_SECONDS = 0.25
+# Every wait ends this often, to see whether it is still wanted. On Windows only that lets Ctrl-C in, too.
+WAKE_SECONDS = 0.2
 # A 16-bit RGBA picture with its encoded input and output takes about 24 bytes a pixel; a JPEG far less.
 _BYTES_PER_PIXEL = 32
 LARGE_FILE_BYTES = 64 * 1024**2
@@ -21,6 +26,34 @@ LARGE_FILE_BYTES = 64 * 1024**2
 
 class BusyError(TemporaryError):
     code = "busy"
+
+
+class StoppedError(TemporaryError):
+    code = "stopped"
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One try at one file: whose it is, and whether it is still wanted.
+
+    Setting `stopping` ends it with StoppedError if it is waiting for a turn or is between two pieces of long
+    work. `checks` counts the times that it looked, so it rises only while the attempt can be stopped.
+    """
+
+    owner: str = ""
+    stopping: threading.Event = field(default_factory=threading.Event)
+    abandoned: bool = False
+    """Nobody waits for it any more, so even a picture that is ready must not be written."""
+    checks: int = 0
+
+    def check(self) -> None:
+        self.checks += 1
+        if self.abandoned or self.stopping.is_set():
+            raise StoppedError("the work on the file was stopped")
+
+
+current_attempt: ContextVar[Attempt] = ContextVar("current_attempt")
+"""The attempt that this thread takes its turns for."""
 
 
 def affordable_pixels() -> int:
@@ -34,21 +67,28 @@ def affordable_pixels() -> int:
 
 
 @dataclass(eq=False)
-class _Holder:
+class _Turn:
     pixels: int
-    thread: threading.Thread = field(default_factory=threading.current_thread)
-    heard_at: float = field(default_factory=time.monotonic)
+    urgent: bool
+    attempt: Attempt = field(default_factory=lambda: current_attempt.get(Attempt()))
+    began_at: float = 0
+    heard_at: float = 0
 
 
 class PixelBudget:
-    """Admits up to `slots` pictures at once, of up to `pixels` in all. A larger picture runs alone."""
+    """Admits up to `slots` pictures at once, of up to `pixels` in all. A larger picture runs alone.
+
+    Urgent pictures go first. Among the others, owners take turns.
+    """
 
     def __init__(self, pixels: int | None = None, slots: int | None = None) -> None:
         self.pixels = pixels or affordable_pixels()
         self.slots = slots or cpus.usable_cores()
-        self._holders: set[_Holder] = set()
-        self._urgent: deque[object] = deque()
-        self._patient: deque[object] = deque()
+        self._running: set[_Turn] = set()
+        # Long work that has given way is waiting again, but its pixels are still in memory.
+        self._in_memory: set[_Turn] = set()
+        self._urgent: list[_Turn] = []
+        self._patient: list[_Turn] = []
         self._streak = 0
         self._changed = threading.Condition()
 
@@ -59,53 +99,26 @@ class PixelBudget:
 
     @property
     def slots_in_use(self) -> int:
-        return len(self._holders)
+        return len(self._running)
 
     @property
     def pixels_in_use(self) -> int:
-        return sum(holder.pixels for holder in self._holders.copy())
+        return sum(turn.pixels for turn in self._in_memory.copy())
 
     @property
     def waiting(self) -> int:
         return len(self._urgent) + len(self._patient)
 
     @contextmanager
-    def hold(self, pixels: int, *, urgent: bool = False, timeout: float | None = None) -> Iterator[None]:
+    def hold(self, pixels: int, *, urgent: bool = False, timeout: float = math.inf) -> Iterator[None]:
         """Wait for a turn and keep it for the block. Raises BusyError after `timeout` seconds."""
-        queue, ticket = self._urgent if urgent else self._patient, object()
-        with self._changed:
-            queue.append(ticket)
-            try:
-                # Nobody overtakes the next in line, or small pictures could keep a large one out for ever.
-                if not self._changed.wait_for(lambda: self._next() is ticket and self._fits(pixels), timeout):
-                    raise BusyError("too many pictures are being processed")
-            finally:
-                queue.remove(ticket)
-                self._changed.notify_all()
-            self._streak = self._streak + 1 if urgent and self._patient else 0
-            self._holders.add(holder := _Holder(pixels))
-        try:
+        with self._holding(_Turn(pixels, urgent), timeout):
             yield
-        finally:
-            with self._changed:
-                written_off = holder not in self._holders
-                self._holders.discard(holder)
-                self._changed.notify_all()
-        if written_off:
-            raise BusyError("the turn was given to another picture")
-
-    def write_off(self, thread: threading.Thread, seconds: float) -> bool:
-        """Free a thread's turn if it has shown no progress for that long. Its block then ends in error."""
-        with self._changed:
-            stalled = {each for each in self._held_by(thread) if time.monotonic() - each.heard_at > seconds}
-            self._holders -= stalled
-            self._changed.notify_all()
-        return bool(stalled)
 
     @contextmanager
     def turn(self, file_bytes: int, limits: Limits) -> Iterator[Callable[[int], Callable[[], None]]]:
         """For a file that is read whole. Once its pixels are known, pass them to the function given, which
-        waits for the turn and returns a function that ends it early.
+        waits for the turn and returns a function to call before the result is written.
 
         Most files are read and written outside their turn, to keep the cores busy. The bytes of a large one
         must be counted too, so it has its turn for the whole block, as the largest picture that it could be.
@@ -118,34 +131,95 @@ class PixelBudget:
 
             if file_bytes > LARGE_FILE_BYTES:
                 take(limits.max_pixels)
-                yield lambda _: lambda: None
+                yield lambda _: _refuse_if_abandoned
             else:
                 yield take
 
     @contextmanager
     def long_turn(self, pixels: int) -> Iterator[Callable[[], None]]:
         """For work that may take minutes. It calls the function given after each piece, which lets urgent
-        pictures in."""
-        with ExitStack() as held:
+        pictures and other owners' files in, and raises StoppedError if the work is no longer wanted."""
+        turn = _Turn(pixels, urgent=False)
 
-            def give_way() -> None:
-                holders = self._held_by(threading.current_thread())
-                for holder in holders:
-                    holder.heard_at = time.monotonic()
-                if self._urgent or not holders:
-                    held.close()
-                    held.enter_context(self.hold(pixels))
+        def give_way() -> None:
+            turn.attempt.check()
+            with self._changed:
+                turn.heard_at = time.monotonic()
+                others_wait = any(each.attempt.owner != turn.attempt.owner for each in self._patient)
+                if self._urgent or (others_wait and turn.heard_at - turn.began_at > SLICE_SECONDS):
+                    self._running.discard(turn)
+                    self._patient.insert(0, turn)  # ahead of its owner's files that have not begun
+                    self._send_to_back(turn.attempt.owner)
+                    self._changed.notify_all()
+                    self._await(turn)
 
-            held.enter_context(self.hold(pixels))
+        with self._holding(turn):
             yield give_way
 
-    def _held_by(self, thread: threading.Thread) -> list[_Holder]:
-        return [holder for holder in self._holders.copy() if holder.thread is thread]
+    def write_off(self, attempt: Attempt, seconds: float) -> bool:
+        """Abandon an attempt and free its turn, if it has had that for so long without progress."""
+        with self._changed:
+            since = time.monotonic() - seconds
+            if stalled := {
+                turn for turn in self._running if turn.attempt is attempt and turn.heard_at < since
+            }:
+                attempt.abandoned = True
+                self._release(stalled)
+        return bool(stalled)
 
-    def _next(self) -> object:
+    @contextmanager
+    def _holding(self, turn: _Turn, timeout: float = math.inf) -> Iterator[None]:
+        try:
+            with self._changed:
+                self._queue_of(turn).append(turn)
+                self._await(turn, timeout)
+            yield
+        finally:
+            self._release({turn})
+        _refuse_if_abandoned()
+
+    def _await(self, turn: _Turn, timeout: float = math.inf) -> None:
+        """Take a turn from its queue to a core. The caller holds the lock."""
+        deadline = time.monotonic() + timeout
+        try:
+            turn.attempt.check()
+            # Nobody overtakes the next in line, or small pictures could keep a large one out for ever.
+            while not (self._next() is turn and self._fits(turn)):
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise BusyError("too many pictures are being processed")
+                self._changed.wait(min(left, WAKE_SECONDS))
+                turn.attempt.check()
+        finally:
+            self._queue_of(turn).remove(turn)
+            self._changed.notify_all()
+        self._streak = self._streak + 1 if turn.urgent and self._patient else 0
+        if not turn.urgent:
+            self._send_to_back(turn.attempt.owner)
+        turn.began_at = turn.heard_at = time.monotonic()
+        self._running.add(turn)
+        self._in_memory.add(turn)
+
+    def _release(self, turns: set[_Turn]) -> None:
+        with self._changed:
+            self._running -= turns
+            self._in_memory -= turns
+            self._changed.notify_all()
+
+    def _queue_of(self, turn: _Turn) -> list[_Turn]:
+        return self._urgent if turn.urgent else self._patient
+
+    def _send_to_back(self, owner: str) -> None:
+        self._patient.sort(key=lambda turn: turn.attempt.owner == owner)
+
+    def _next(self) -> _Turn:
         batch_turn = self._patient and (not self._urgent or self._streak >= URGENT_STREAK)
         return self._patient[0] if batch_turn else self._urgent[0]
 
-    def _fits(self, pixels: int) -> bool:
-        has_room = self.slots_in_use < self.slots and self.pixels_in_use + pixels <= self.pixels
-        return has_room or self.slots_in_use == 0
+    def _fits(self, turn: _Turn) -> bool:
+        has_memory = turn in self._in_memory or self.pixels_in_use + turn.pixels <= self.pixels
+        return not self._running or (has_memory and self.slots_in_use < self.slots)
+
+
+def _refuse_if_abandoned() -> None:
+    if (attempt := current_attempt.get(None)) and attempt.abandoned:
+        attempt.check()

@@ -9,7 +9,7 @@ from unhaze import formats
 from unhaze.batch.budget import PixelBudget
 from unhaze.batch.outputs import digest
 from unhaze.core.options import Options
-from unhaze.errors import ModelError, ModelOutputError, TemporaryError, UnhazeError, UnknownModelError
+from unhaze.errors import UnhazeError, is_fault_of_file
 from unhaze.flights.capture import read_capture
 from unhaze.flights.first_pass import sight
 from unhaze.flights.frame_estimate import FrameEstimate
@@ -34,10 +34,10 @@ class EstimateTask:
 
 @dataclass(frozen=True)
 class EstimateResult:
-    """`sighting` is None for a file that is not a frame, or cannot be read: mirroring it will say why."""
+    """`estimate` is None for a file that is not a frame, or cannot be read: its FileTask will say why."""
 
     name: str
-    sighting: FrameEstimate | None
+    estimate: FrameEstimate | None
     seconds: float = 0.0
 
 
@@ -52,19 +52,18 @@ class Steadied:
 
 def estimate_file(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> EstimateResult:
     """Estimate one frame. Raises only what `produce_output` does."""
-    started, sighting = time.perf_counter(), None
+    started, estimate = time.perf_counter(), None
     try:
-        sighting = _sight(task, dehazer, budget)
+        estimate = _estimate(task, dehazer, budget)
     except UnhazeError as error:
-        blameless = isinstance(error, TemporaryError | UnknownModelError | ModelError)
-        if blameless and not isinstance(error, ModelOutputError):
+        if not is_fault_of_file(error):
             raise
     except Exception:  # one file's surprise must not end the batch
         log.exception("unexpected error", extra={"file": task.name})
-    return EstimateResult(task.name, sighting, time.perf_counter() - started)
+    return EstimateResult(task.name, estimate, time.perf_counter() - started)
 
 
-def _sight(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> FrameEstimate | None:
+def _estimate(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> FrameEstimate | None:
     with task.source.open(task.name) as reader, budget.turn(reader.size, dehazer.limits) as take_turn:
         dehazer.limits.check_bytes(reader.size)
         if reader.size > LARGEST_TIFF_FRAME:
@@ -85,9 +84,9 @@ def flight_key(fingerprints: Mapping[str, str]) -> str:
 
 
 def steady_flight(
-    sightings: Mapping[str, FrameEstimate], checkpoint: Callable[[], None] = lambda: None
+    estimates: Mapping[str, FrameEstimate], checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[str, Steadied]]:
     """As `steady`, for the frames among one of `flights_of`."""
-    flight = flight_key({name: frame.fingerprint for name, frame in sightings.items()})
-    for name, field in steady(sightings, checkpoint):
-        yield name, Steadied(sightings[name].fingerprint, flight, field)
+    flight = flight_key({name: frame.fingerprint for name, frame in estimates.items()})
+    for name, field in steady(estimates, checkpoint):
+        yield name, Steadied(estimates[name].fingerprint, flight, field)

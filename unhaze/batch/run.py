@@ -1,25 +1,25 @@
 """Carries out a plan on this machine's cores: estimate the frames, steady each flight, then write."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from unhaze.batch.budget import PixelBudget
-from unhaze.batch.estimates import EstimateTask, Steadied, estimate_file, flight_key, steady_flight
-from unhaze.batch.file_task import FileTask, find_finished, produce_output
+from unhaze.batch.budget import WAKE_SECONDS, Attempt, PixelBudget, StoppedError
+from unhaze.batch.estimates import EstimateTask, Steadied, flight_key, steady_flight
+from unhaze.batch.file_task import FileTask, Finished, find_finished
 from unhaze.batch.names import described_raster, flights_of, folder_of, may_be_frame
 from unhaze.batch.plan import Plan
 from unhaze.batch.reporting import RunReport
-from unhaze.batch.tasks import Task
+from unhaze.batch.tasks import Task, TaskResult, perform
+from unhaze.batch.watchdog import start_daemon
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
-from unhaze.errors import TemporaryError
+from unhaze.core.retry import retry
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.order import MAX_FRAMES
 from unhaze.pipeline import Dehazer
@@ -40,22 +40,23 @@ def run_plan(
     overwrite: bool = False,
     independent: bool = False,
     budget: PixelBudget | None = None,
-    on_survey: Callable[[int], None] | None = None,
+    on_estimate: Callable[[int], None] | None = None,
     report: RunReport | None = None,
 ) -> None:
-    """Mirror every file, and call `on_file` with each result as it comes. No two callbacks run at once.
+    """Dehaze or copy every file, and call `on_file` with each result. No two callbacks run at once.
 
-    `on_survey` is told how many frames are left to estimate before more are written. For a `report`, every
+    `on_estimate` is told how many frames are left to estimate before more are written. For a `report`, every
     frame is estimated, even if it is finished or alone. It is written however the run ends.
 
-    A fault that no file is to blame for ends the run once the files in hand are done, and is raised:
-    ModelError, or a TemporaryError that has lasted PATIENCE_SECONDS. So is KeyboardInterrupt.
+    A fault that no file is to blame for ends the run and is raised: ModelError, or a TemporaryError that has
+    lasted PATIENCE_SECONDS. So is KeyboardInterrupt. The pictures in hand are finished first, but a mosaic or
+    video is dropped at its next piece.
     """
     budget = budget or PixelBudget()
     _prepare_folders(plan)
     template = FileTask(plan.source, plan.destination, "", dehazer.pin(options), overwrite)
     try:
-        _Run(plan, template, dehazer, budget, independent, on_file, on_survey, report).go()
+        _Run(plan, template, dehazer, budget, independent, on_file, on_estimate, report).go()
     finally:
         if report:
             report.write()
@@ -69,9 +70,11 @@ class _Run:
     budget: PixelBudget
     independent: bool
     on_file: Callable[[FileResult], None]
-    on_survey: Callable[[int], None] | None
+    on_estimate: Callable[[int], None] | None
     report: RunReport | None
     stopping: threading.Event = field(default_factory=threading.Event)
+    hung: set[str] = field(default_factory=set)
+    """The frames that failed by hanging while they were estimated, and must not hang the run again."""
 
     def go(self) -> None:
         names = [entry.name for entry in self.plan.files]
@@ -82,15 +85,15 @@ class _Run:
             self._fly(some)
         flown = {name for frames in flights for name in frames}
         rest = [name for name in names if name not in flown]
-        self._mirror(self._task(name) for name in rest if not described_raster(name))
-        self._mirror(self._task(name) for name in rest if described_raster(name))
+        self._write(self._task(name) for name in rest if not described_raster(name))
+        self._write(self._task(name) for name in rest if described_raster(name))
 
     def _fly(self, flights: list[list[str]]) -> None:
         """A flight is estimated again only if some of it is not finished, or its frames are not the same."""
         names = [name for frames in flights for name in frames]
-        found = {} if self.report else self._each(find_finished, map(self._task, names))
+        found = {} if self.report else self._each(self._find_finished, map(self._task, names))
         finished = {name: each for name, each in found.items() if each}
-        sightings = self._survey(
+        estimates = self._estimate(
             [name for name in names if name not in finished or not finished[name].flight]
         )
 
@@ -100,35 +103,43 @@ class _Run:
         for frames in flights:
             done = {name: finished[name] for name in frames if name in finished and finished[name].flight}
             key = flight_key({name: each.fingerprint for name, each in done.items()})
-            if any(name in sightings for name in frames) or any(each.flight != key for each in done.values()):
+            if any(name in estimates for name in frames) or any(each.flight != key for each in done.values()):
                 unfinished.append(frames)
                 to_revisit += done
             else:
                 for each in done.values():
                     self._record(each.result)
                 others += [name for name in frames if name not in done]
-        sightings |= self._survey(to_revisit)
-        self._mirror(
-            chain(map(self._task, others), *(self._steadied(each, sightings) for each in unfinished))
-        )
+        estimates |= self._estimate(to_revisit)
+        self._write(chain(map(self._task, others), *(self._steadied(each, estimates) for each in unfinished)))
 
-    def _steadied(self, frames: list[str], sightings: dict[str, FrameEstimate]) -> Iterator[FileTask]:
+    def _steadied(self, frames: list[str], estimates: dict[str, FrameEstimate]) -> Iterator[FileTask]:
         """Each field is worked out as its task is taken, while other threads are writing."""
-        flight = {name: sightings[name] for name in frames if name in sightings}
+        flight = {name: estimates[name] for name in frames if name in estimates}
         yield from (self._task(name) for name in frames if name not in flight)
         for name, steadied in dict.fromkeys(flight).items() if self.independent else steady_flight(flight):
             if self.report:
                 self.report.add_frame(name, flight[name], steadied.field if steadied else None)
             yield self._task(name, steadied)
 
-    def _survey(self, names: Sequence[str]) -> dict[str, FrameEstimate]:
-        left = iter(reversed(range(len(names))))
-        tasks = (EstimateTask(self.plan.source, name, self.template.options) for name in names)
-        surveys = self._each(estimate_file, tasks, lambda _: self.on_survey and self.on_survey(next(left)))
-        return {name: survey.sighting for name, survey in surveys.items() if survey.sighting}
+    def _estimate(self, names: Sequence[str]) -> dict[str, FrameEstimate]:
+        left, estimates = iter(reversed(range(len(names)))), {}
 
-    def _mirror(self, tasks: Iterator[FileTask]) -> None:
-        self._each(produce_output, tasks, self._record)
+        def tell(outcome: TaskResult) -> None:
+            if isinstance(outcome, FileResult):
+                self.hung.add(outcome.name)
+                self._record(outcome)
+            elif outcome.estimate:
+                estimates[outcome.name] = outcome.estimate
+            if self.on_estimate:
+                self.on_estimate(next(left))
+
+        tasks = (EstimateTask(self.plan.source, name, self.template.options) for name in names)
+        self._each(self._perform, tasks, tell)
+        return estimates
+
+    def _write(self, tasks: Iterator[FileTask]) -> None:
+        self._each(self._perform, tasks, lambda result: self._record(cast(FileResult, result)))
 
     def _record(self, result: FileResult) -> None:
         if self.report:
@@ -141,11 +152,14 @@ class _Run:
             self.template, name=name, output_name=output_name, steadied=steadied, asked_for=asked_for
         )
 
+    def _find_finished(self, task: FileTask) -> Finished | None:
+        return find_finished(task, self.dehazer, self.budget)
+
+    def _perform(self, task: Task) -> TaskResult:
+        return perform(task, self.dehazer, self.budget, Attempt(stopping=self.stopping))
+
     def _each(
-        self,
-        action: Callable[[Any, Dehazer, PixelBudget], T],
-        tasks: Iterator[Task],
-        tell: Callable[[T], object] = lambda _: None,
+        self, action: Callable[[Any], T], tasks: Iterator[Task], tell: Callable[[T], object] = lambda _: None
     ) -> dict[str, T]:
         """Do each task on some thread, and tell of its outcome. Returns the outcomes by name."""
         outcomes, lock = {}, threading.Lock()
@@ -154,28 +168,35 @@ class _Run:
             try:
                 while not self.stopping.is_set():
                     with lock:
-                        task = next(tasks, None)
+                        task = next((each for each in tasks if each.name not in self.hung), None)
                     if task is None:
                         return
-                    outcome = _patiently(partial(action, task, self.dehazer, self.budget), self.stopping)
+                    outcome = retry(partial(action, task), PATIENCE_SECONDS, self.stopping)
                     with lock:
                         outcomes[task.name] = outcome
                         tell(outcome)
+            except StoppedError:
+                return  # whatever stopped the run is raised by the thread that met it
             except BaseException:
                 self.stopping.set()
                 raise
 
-        if self.plan.asked_for:
-            work()
-            return outcomes
-        with ThreadPoolExecutor(self.budget.threads, "unhaze") as pool:
-            try:
-                for worker in [pool.submit(work) for _ in range(self.budget.threads)]:
-                    worker.result()
-            except BaseException:
-                self.stopping.set()
-                raise
+        workers: list[Future[None]] = []
+        try:
+            workers.extend(start_daemon("run", work) for _ in range(self.budget.threads))
+            _wait_for(workers)
+        except KeyboardInterrupt:
+            self.stopping.set()
+            _wait_for(workers)
+            raise
+        for worker in workers:
+            worker.result()
         return outcomes
+
+
+def _wait_for(workers: list[Future[None]]) -> None:
+    while wait(workers, WAKE_SECONDS).not_done:
+        pass
 
 
 def _batches(flights: list[list[str]]) -> Iterator[list[list[str]]]:
@@ -192,20 +213,8 @@ def _batches(flights: list[list[str]]) -> Iterator[list[list[str]]]:
         yield batch
 
 
-def _patiently(attempt: Callable[[], T], stopping: threading.Event) -> T:
-    deadline, delay = None, 0.25
-    while True:
-        try:
-            return attempt()
-        except TemporaryError:
-            deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-            if time.monotonic() + delay > deadline or stopping.wait(delay):
-                raise
-            delay = min(2 * delay, 4)
-
-
 def _prepare_folders(plan: Plan) -> None:
-    """Clear away a killed run's half files, and mirror even the folders that are empty."""
+    """Clear away a killed run's half files, and make even the folders that are empty."""
     if not isinstance(plan.destination, LocalStorage):
         return
     root = plan.destination.root

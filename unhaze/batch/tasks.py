@@ -1,8 +1,9 @@
-"""The two things that a batch asks of whichever process works on a file. Both can be pickled."""
+"""The two things that runs, jobs and the drone ask of whichever process works on a file."""
 
-from unhaze.batch.budget import PixelBudget
+from unhaze.batch.budget import Attempt, PixelBudget
 from unhaze.batch.estimates import EstimateResult, EstimateTask, estimate_file
 from unhaze.batch.file_task import FileTask, produce_output
+from unhaze.batch.watchdog import watch
 from unhaze.core.file_result import FileResult
 from unhaze.pipeline import Dehazer
 
@@ -11,8 +12,15 @@ TaskResult = EstimateResult | FileResult
 """A FileResult ends the file, whichever task it answers."""
 
 
-def perform(task: Task, dehazer: Dehazer, budget: PixelBudget) -> TaskResult:
-    """Safe to repeat. Raises only what `produce_output` does, which is not the file's fault."""
-    if isinstance(task, EstimateTask):
-        return estimate_file(task, dehazer, budget)
-    return produce_output(task, dehazer, budget)
+def perform(task: Task, dehazer: Dehazer, budget: PixelBudget, attempt: Attempt) -> TaskResult:
+    """Do a task under the watchdog. Safe to repeat.
+
+    Raises StoppedError, and otherwise only what `produce_output` does, which is not the file's fault.
+    """
+
+    def work() -> TaskResult:
+        if isinstance(task, EstimateTask):
+            return estimate_file(task, dehazer, budget)
+        return produce_output(task, dehazer, budget)
+
+    return watch(task.name, work, budget, attempt)

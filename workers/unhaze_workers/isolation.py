@@ -10,13 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from unhaze.batch.budget import PixelBudget
+from unhaze.batch.budget import Attempt, PixelBudget
 from unhaze.batch.file_task import FileTask
-from unhaze.batch.tasks import Task, TaskResult
+from unhaze.batch.tasks import Task, TaskResult, perform
 from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.pipeline import Dehazer
-from unhaze_workers.watchdog import perform_watched
 
 # Once could be chance: the kernel short of memory, or someone's kill.
 CRASHES_TO_BLAME = 2
@@ -76,7 +75,7 @@ def _serve() -> None:
         reply.write(_STARTED)
         reply.flush()
         try:
-            outcome = perform_watched(task, dehazer, PixelBudget())
+            outcome = perform(task, dehazer, PixelBudget(), Attempt())
         except UnhazeError as error:
             outcome = error
     pickle.dump(outcome, reply)

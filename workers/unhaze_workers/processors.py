@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from unhaze.batch.budget import PixelBudget
-from unhaze.batch.tasks import Task, TaskResult
+from unhaze.batch.budget import Attempt, PixelBudget
+from unhaze.batch.tasks import Task, TaskResult, perform
 from unhaze.pipeline import Dehazer
 from unhaze_workers.isolation import mirror_in_own_process
-from unhaze_workers.watchdog import perform_watched
 
 
 class Processor(Protocol):
@@ -39,7 +38,7 @@ class LocalProcessor:
 
     def process(self, task: Task, *, alone: bool) -> TaskResult:
         if not alone:
-            return perform_watched(task, self._dehazer, self._budget)
+            return perform(task, self._dehazer, self._budget, Attempt())
         # Even its header is not safe to read here, so it is counted as a fair share of the memory.
         with self._budget.hold(self._budget.pixels // self._budget.slots):
             return mirror_in_own_process(task, self._make_dehazer)

@@ -155,7 +155,7 @@ class JobQueue:
             values = {"status": outcome.status, "result": outcome.to_dict()}
             counts = {"good": int(outcome.status != "failed"), "bad": int(outcome.status == "failed")}
         else:
-            seen = outcome.sighting
+            seen = outcome.estimate
             waits = seen and not lease.job.request.independent
             values = {"status": SURVEYED if waits else "queued", "suspect": False}
             counts = {"good": 0, "bad": 0}
