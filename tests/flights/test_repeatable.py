@@ -15,7 +15,7 @@ from unhaze.core.options import Options
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.steady import steady
 from unhaze.storage import open_storage
-from unhaze_workers.jobs import JobQueue, JobRequest, JobStore, chores, steadying
+from unhaze_workers.jobs import JobQueue, JobRequest, JobStore, job_steps, steadying
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
 
@@ -116,11 +116,11 @@ def test_a_job_cancelled_or_abandoned_between_its_passes_comes_out_the_same(
 
     with monkeypatch.context() as patch:
         patch.setattr(steadying, "steady_flight", lambda *_: store.cancel("ann", job.id) and {})
-        chores.do_chore(store, 10)
+        job_steps.take_step(store, 10)
         store.retry("ann", job.id)
         patch.setattr(steadying, "steady_flight", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):  # as a runner that dies, holding the chore
-            chores.do_chore(store, 0.2)
+            job_steps.take_step(store, 0.2)
     with Runner(store, LocalProcessor(dehazer)):
         assert finished(store, job).status == "succeeded"
     assert read_tree(store.outputs(job).root) == dehaze(frames)[0]

@@ -12,7 +12,7 @@ from unhaze.batch.file_task import FileTask
 from unhaze.batch.tasks import TaskResult
 from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError, UnhazeError
-from unhaze_workers.jobs import DatabaseUnavailableError, Job, JobQueue, JobStore, Lease, Stage, chores
+from unhaze_workers.jobs import DatabaseUnavailableError, Job, JobQueue, JobStore, Lease, Stage, job_steps
 from unhaze_workers.jobs.queue import LEASE_SECONDS
 from unhaze_workers.processors import Processor
 
@@ -131,12 +131,12 @@ class Runner:
             self._survive(beat)
 
     def _do_chore(self, *stages: Stage) -> bool:
-        if did := chores.do_chore(self._store, self._queue.lease_seconds, stages):
+        if did := job_steps.take_step(self._store, self._queue.lease_seconds, stages):
             self._wake()
         return did
 
     def _expire(self) -> bool:
-        if self._expire_after is not None and chores.expire(self._store, self._expire_after):
+        if self._expire_after is not None and job_steps.expire(self._store, self._expire_after):
             self._wake()
         return False
 

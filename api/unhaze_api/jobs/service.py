@@ -14,7 +14,7 @@ from unhaze_api.access import Caller
 from unhaze_api.admission import Queue
 from unhaze_api.errors import InvalidRequestError, NoSuchFileError, TooManyJobsError, UploadsMissingError
 from unhaze_api.jobs.archive import Member, stream_zip
-from unhaze_api.jobs.manifest import Manifest
+from unhaze_api.jobs.upload_list import UploadList
 from unhaze_api.models import Models
 from unhaze_api.settings import Settings
 from unhaze_workers.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore
@@ -50,13 +50,13 @@ class Jobs:
         self, caller: Caller, request: JobRequest, key: str | None, files: Iterable[Entry]
     ) -> Job:
         """A job that waits for these files, and then for `start`."""
-        manifest = self._manifest()
+        uploads = self._upload_list()
         for entry in files:
-            manifest.add(entry)
-        listing = json.dumps(sorted((entry.name, entry.size) for entry in manifest.entries))
+            uploads.add(entry)
+        listing = json.dumps(sorted((entry.name, entry.size) for entry in uploads.entries))
         job = self._create(caller, request, key, xxhash.xxh3_128_hexdigest(listing.encode()))
         # A repeated request adds them too, in case the first was cut off at this point.
-        return self.store.add_files(caller.name, job.id, manifest.entries) if awaits_uploads(job) else job
+        return self.store.add_files(caller.name, job.id, uploads.entries) if awaits_uploads(job) else job
 
     def from_stream(
         self, caller: Caller, describe: Callable[[], JobRequest], key: str | None, files: Iterator[File]
@@ -69,20 +69,20 @@ class Jobs:
         # The job comes first, so that what a crash leaves in storage has an owner who can delete it.
         draft = self._create(caller, describe(), None)
         try:
-            manifest, digest = self._manifest(), xxhash.xxh3_128()
+            uploads, digest = self._upload_list(), xxhash.xxh3_128()
             for name, chunks in files:
-                manifest.check(name)
+                uploads.check(name)
                 size = 0
                 with self.store.inputs(draft).create(name) as writer:
                     for chunk in chunks:
                         writer.write(chunk)
                         digest.update(chunk)
                         size += len(chunk)
-                manifest.add(Entry(name, size))
+                uploads.add(Entry(name, size))
                 digest.update(f"\0{name}\0{size}\0".encode())
-            if not manifest.entries:
+            if not uploads.entries:
                 raise InvalidRequestError("the form has no `files`")
-            self.store.add_files(caller.name, draft.id, manifest.entries)
+            self.store.add_files(caller.name, draft.id, uploads.entries)
             request = self._permitted(caller, describe())
             job, _ = self.store.amend(caller.name, draft.id, request, key, digest.hexdigest())
         except BaseException:
@@ -171,8 +171,8 @@ class Jobs:
         """HTML, which shows small copies of the job's pictures."""
         return job_report(self.store, caller.name, self._reachable(caller, job_id).id)
 
-    def _manifest(self) -> Manifest:
-        return Manifest(self._settings.max_upload_files, self._settings.max_upload_bytes)
+    def _upload_list(self) -> UploadList:
+        return UploadList(self._settings.max_upload_files, self._settings.max_upload_bytes)
 
     def _create(self, caller: Caller, request: JobRequest, key: str | None, content: str = "") -> Job:
         request = self._permitted(caller, request)

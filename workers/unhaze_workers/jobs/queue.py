@@ -12,7 +12,7 @@ from unhaze.core.file_result import FileResult
 from unhaze.errors import UnhazeError
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
-from unhaze_workers.jobs.records import SURVEYED, UNFINISHED, Job
+from unhaze_workers.jobs.records import ESTIMATED, UNFINISHED, Job
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 
 LEASE_SECONDS = 10.0
@@ -74,14 +74,14 @@ _COUNT = (
     jobs.update()
     .where(_THIS_JOB)
     .values(done=jobs.c.done + sa.bindparam("good"), failed=jobs.c.failed + sa.bindparam("bad"))
-    .values(to_survey=jobs.c.to_survey - sa.bindparam("surveyed"))
+    .values(to_survey=jobs.c.to_survey - sa.bindparam("estimated"))
     .returning(jobs)
 )
 
 
 @dataclass(frozen=True)
 class Lease:
-    """The right to survey or mirror one file. `suspect` means that it was in a process that died."""
+    """The right to estimate or write one file. `suspect` means that it was in a process that died."""
 
     token: str
     job: Job
@@ -148,7 +148,7 @@ class JobQueue:
         return count
 
     def complete(self, lease: Lease, outcome: FileResult | EstimateResult) -> bool:
-        """Record a survey or a result, and move the job on after its last. False if the lease was lost."""
+        """Record an estimate or a result, and move the job on after its last. False if the lease was lost."""
         values: dict[str, Any]
         frame: dict[str, Any] | None = None
         if isinstance(outcome, FileResult):
@@ -157,7 +157,7 @@ class JobQueue:
         else:
             seen = outcome.estimate
             waits = seen and not lease.job.request.independent
-            values = {"status": SURVEYED if waits else "queued", "suspect": False}
+            values = {"status": ESTIMATED if waits else "queued", "suspect": False}
             counts = {"good": 0, "bad": 0}
             frame = {"capture": None, "fingerprint": None, "sighting": None, "flight": None, "field": None}
             if seen:
@@ -174,7 +174,7 @@ class JobQueue:
                 return False
             if frame:
                 connection.execute(_RECORD_FRAME, {"job": lease.job.id, "at": lease.position, **frame})
-            counts["surveyed"] = int(lease.to_survey)
+            counts["estimated"] = int(lease.to_survey)
             job = Job.from_row(connection.execute(_COUNT, {"job": lease.job.id, **counts}).one())
             if job.error_code and not job.finished:  # whatever it was waiting for is back
                 job = transitions.change(connection, job.id, **transitions.blame(None))

@@ -10,7 +10,7 @@ Status = Literal["queued", "running", "succeeded", "completed_with_errors", "fai
 Stage = Literal["receiving", "listing", "surveying", "steadying", "processing", "deleting"]
 ItemStatus = Literal["queued", "running", "dehazed", "copied", "skipped", "failed"]
 
-SURVEYED = "surveyed"
+ESTIMATED = "surveyed"
 """An item's status while it waits for the rest of its flight. Its owner sees it as queued."""
 
 UNFINISHED = ("queued", "running")
@@ -82,7 +82,7 @@ class Item:
 
     @classmethod
     def from_row(cls, row: Any) -> "Item":
-        status: ItemStatus = "queued" if row.status == SURVEYED else row.status
+        status: ItemStatus = "queued" if row.status == ESTIMATED else row.status
         return cls(row.name, row.size, status, FileResult(**row.result) if row.result else None)
 
 

@@ -31,8 +31,8 @@ def job_report(store: JobStore, owner: str, job_id: str) -> Iterator[bytes]:
     def previews(name: str) -> tuple[bytes, bytes] | None:
         with store.database.read() as connection:
             frame = connection.execute(_PREVIEW, {"job": job.id, "file": name}).first()
-        if frame and frame.sighting and (sighting := FrameEstimate.unpack(frame.sighting)):
-            return before_and_after(sighting, frame.field, options.strength)
+        if frame and frame.sighting and (estimate := FrameEstimate.unpack(frame.sighting)):
+            return before_and_after(estimate, frame.field, options.strength)
         return None
 
     rows = [

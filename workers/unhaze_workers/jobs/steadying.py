@@ -1,4 +1,4 @@
-"""The chore between a job's two passes. It needs no pixels and no model: only what the surveys stored."""
+"""The step between a job's two passes. It needs no pixels and no model: only the stored estimates."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from unhaze.batch.names import flights_of
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
-from unhaze_workers.jobs.records import SURVEYED
+from unhaze_workers.jobs.records import ESTIMATED
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 
 T = TypeVar("T")
@@ -28,25 +28,25 @@ class _NotWantedError(Exception):
 
 def steady_next_folder(database: Database, job_id: str, lease_seconds: float) -> None:
     """Give the waiting frames of one flight their fields, and queue them. With none left, move the job on."""
-    chore = _Chore(database, job_id, lease_seconds)
+    steadying = _Steadying(database, job_id, lease_seconds)
     try:
-        chore.run()
+        steadying.run()
     except _NotWantedError:
         return
 
 
-class _Chore:
+class _Steadying:
     def __init__(self, database: Database, job_id: str, lease_seconds: float) -> None:
         self._database, self._job_id, self._lease_seconds = database, job_id, lease_seconds
         self._wanted = (jobs.c.id == job_id, jobs.c.stage == "steadying", jobs.c.finished_at.is_(None))
-        self._waiting = (items.c.job_id == job_id, items.c.status == SURVEYED)
+        self._waiting = (items.c.job_id == job_id, items.c.status == ESTIMATED)
         self._renewed = time.monotonic()
 
     def run(self) -> None:
         rows = self._next_flight()
         steadied = self._steady(rows)
         # Two runners that both do this reach the same fields, so it need not be one transaction.
-        for some in _pieces([row for row in rows if row.status == SURVEYED]):
+        for some in _pieces([row for row in rows if row.status == ESTIMATED]):
             with self._database.write() as connection:
                 self._renew(connection)
                 for row in some:
@@ -79,14 +79,14 @@ class _Chore:
     def _steady(self, rows: Sequence[Any]) -> dict[str, Steadied]:
         names = {row.position: row.name for row in rows}
         stored = sa.select(frames.c.position, frames.c.sighting).where(frames.c.job_id == self._job_id)
-        sightings = {}
+        estimates = {}
         for some in _pieces(list(names)):
             self._keep_lease()
             with self._database.read() as connection:
                 for position, data in connection.execute(stored.where(frames.c.position.in_(some))):
-                    if data and (sighting := FrameEstimate.unpack(data)):
-                        sightings[names[position]] = sighting
-        return dict(steady_flight(sightings, self._keep_lease))
+                    if data and (estimate := FrameEstimate.unpack(data)):
+                        estimates[names[position]] = estimate
+        return dict(steady_flight(estimates, self._keep_lease))
 
     def _keep_lease(self) -> None:
         if time.monotonic() - self._renewed > self._lease_seconds / 4:

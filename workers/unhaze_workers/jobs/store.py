@@ -32,8 +32,8 @@ from unhaze_workers.jobs.errors import (
     WebhookNotAllowedError,
 )
 from unhaze_workers.jobs.records import (
+    ESTIMATED,
     ITEM_STATUSES,
-    SURVEYED,
     UNFINISHED,
     Item,
     Job,
@@ -179,7 +179,7 @@ class JobStore:
         if status is not None:
             if status not in ITEM_STATUSES:
                 raise InvalidOptionError(f"status must be one of {', '.join(ITEM_STATUSES)}")
-            query = query.where(items.c.status.in_([status, SURVEYED] if status == "queued" else [status]))
+            query = query.where(items.c.status.in_([status, ESTIMATED] if status == "queued" else [status]))
         return self._page(query.order_by(items.c.position), "position", limit, Item.from_row)
 
     def item(self, owner: str, job_id: str, name: str) -> Item | None:

@@ -1,4 +1,4 @@
-"""Changes of state that the store, the queue and the chores share. Each runs in the caller's transaction."""
+"""Changes of state that the store, the queue and the steps share. Each runs in the caller's transaction."""
 
 import json
 import secrets
@@ -12,7 +12,7 @@ from unhaze.batch.names import described_raster, folder_of, may_be_frame
 from unhaze.errors import UnhazeError
 from unhaze.storage import Entry
 from unhaze_workers.jobs.errors import NoFilesError, TooManyFilesError
-from unhaze_workers.jobs.records import SURVEYED, Job, Status
+from unhaze_workers.jobs.records import ESTIMATED, Job, Status
 from unhaze_workers.jobs.schema import NOW, deliveries, frames, items, jobs
 
 _NAMES_PER_QUERY = 500
@@ -64,7 +64,7 @@ def settle(connection: sa.Connection, job: Job) -> Job:
     """Move a locked job on to its next stage, or end it, if nothing is left to do in this one."""
     if not job.finished and job.stage == "surveying" and job.to_survey == 0:
         if connection.scalar(
-            sa.select(sa.exists().where(items.c.job_id == job.id, items.c.status == SURVEYED))
+            sa.select(sa.exists().where(items.c.job_id == job.id, items.c.status == ESTIMATED))
         ):
             return change(connection, job.id, stage="steadying", chore_due=0)
         job = change(connection, job.id, stage="processing")
@@ -94,7 +94,7 @@ def end(connection: sa.Connection, job: Job, status: Status, error: UnhazeError 
 
 
 def condemn(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> int:
-    """Hide jobs, stop their work and leave their deletion as a chore. Returns how many."""
+    """Hide jobs, stop their work and leave their deletion to a runner. Returns how many."""
     values = {"stage": "deleting", "status": "cancelled", "idempotency_key": None, "chore_due": 0}
     return connection.execute(
         jobs.update().where(jobs.c.stage != "deleting", *conditions).values(values)

@@ -5,7 +5,7 @@ from unhaze_api.errors import RequestTooLargeError
 from unhaze_workers.jobs import TooManyFilesError
 
 
-class Manifest:
+class UploadList:
     """Files that can lie in one folder tree together, up to a number and a total size."""
 
     def __init__(self, max_files: int, max_bytes: int) -> None:

@@ -8,18 +8,18 @@ from tests.support.jobs import OPTIONS, complete, current, submit
 from tests.support.runs import read_tree, write_tree
 from tests.support.servers import wait_for
 from unhaze.storage import StorageUnavailableError
-from unhaze_workers.jobs import JobNotFoundError, JobRequest, chores
+from unhaze_workers.jobs import JobNotFoundError, JobRequest, job_steps
 from unhaze_workers.jobs.schema import items, jobs
 
 
 @pytest.fixture
 def prefix(minio, monkeypatch):
-    monkeypatch.setattr(chores, "FILES_PER_STEP", 2)
+    monkeypatch.setattr(job_steps, "FILES_PER_STEP", 2)
     return f"{minio.new_bucket()}/flight"
 
 
 def step(store, lease_seconds=10):
-    return chores.do_chore(store, lease_seconds)
+    return job_steps.take_step(store, lease_seconds)
 
 
 def all_steps(store):
@@ -62,7 +62,7 @@ def test_a_listing_waits_out_an_outage(store, prefix, monkeypatch):
     write_tree(prefix, {"a": b"x"})
     job, _ = store.create("ann", JobRequest(OPTIONS, source=prefix))
     with monkeypatch.context() as patch:
-        patch.setattr(chores, "RETRY_SECONDS", 0)
+        patch.setattr(job_steps, "RETRY_SECONDS", 0)
         patch.setattr(store, "inputs", away)
         step(store)
     assert (current(store, job).finished, current(store, job).error_code) == (False, "storage_unavailable")
@@ -86,7 +86,7 @@ def test_a_source_that_is_missing_empty_or_too_large_fails_the_job_and_may_be_re
 
 
 def test_delete_waits_for_files_in_progress_and_then_leaves_nothing(store, queue, tmp_path, monkeypatch):
-    monkeypatch.setattr(chores, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(job_steps, "RETRY_SECONDS", 0)
     job = submit(store, {"a.txt": b"1", "b.txt": b"2"})
     lease = queue.claim()
     store.delete("ann", job.id)
@@ -111,9 +111,9 @@ def test_delete_leaves_the_owners_source_and_destination(store, prefix):
 def test_expiry_takes_old_jobs_that_ended_or_were_abandoned_and_no_others(store):
     ended, waiting = store.cancel("ann", submit(store, 1).id), submit(store, 1)
     store.create("ann", JobRequest(OPTIONS))
-    assert chores.expire(store, 3600) == 0
+    assert job_steps.expire(store, 3600) == 0
     time.sleep(0.02)
-    assert wait_for(lambda: chores.expire(store, 0.01)) == 2
+    assert wait_for(lambda: job_steps.expire(store, 0.01)) == 2
     assert store.list("ann").items == [waiting]
     with pytest.raises(JobNotFoundError):
         current(store, ended)

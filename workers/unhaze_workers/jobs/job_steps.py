@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 FILES_PER_STEP = 1000
 RETRY_SECONDS = 1.0
-CHORE_STAGES: tuple[Stage, ...] = ("listing", "steadying", "deleting")
+STEP_STAGES: tuple[Stage, ...] = ("listing", "steadying", "deleting")
 
 
-def do_chore(store: JobStore, lease_seconds: float, stages: Collection[Stage] = CHORE_STAGES) -> bool:
-    """Do one step of the chore that has waited longest, of a job in one of `stages`. False if none is due."""
+def take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage] = STEP_STAGES) -> bool:
+    """Take the step that has waited longest, of a job in one of `stages`. False if none is due."""
     due = sa.and_(jobs.c.chore_due <= NOW, jobs.c.stage.in_(stages))
     with store.database.read() as connection:
         job_id = connection.scalar(sa.select(jobs.c.id).where(due).order_by(jobs.c.chore_due).limit(1))
