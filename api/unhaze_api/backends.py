@@ -16,10 +16,10 @@ from unhaze.deployment import ServiceDehazer
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Dehazer
 from unhaze.storage import is_s3
-from unhaze_api import logs, tuning
 from unhaze_api.access import is_loopback
 from unhaze_api.errors import SettingsError
 from unhaze_api.settings import Settings, load_settings
+from unhaze_workers import logs, tuning
 from unhaze_workers.backends import Backend, LocalBackend
 from unhaze_workers.replicas.private import private_cluster
 from unhaze_workers.replicas.remote import RemoteBackend, Replicas

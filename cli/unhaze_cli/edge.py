@@ -136,13 +136,13 @@ def serve(model: str, strength: float, stream_options: list[str], **arguments: A
 
     The server's further settings, such as keys and limits, are those of `unhaze serve`: see docs/edge.md.
     """
-    from unhaze_api import logs, tuning
     from unhaze_api.gateway import read_keys
     from unhaze_api.grpc.server import GrpcServer
     from unhaze_api.http.server import Server, listen, url_of
     from unhaze_api.settings import load_settings
     from unhaze_edge.agent import open_agent
     from unhaze_edge.live.preview import keep_fresh
+    from unhaze_workers import logs, tuning
 
     if not all("=" in option for option in stream_options):
         raise click.BadParameter("each must be NAME=VALUE", param_hint="--stream-option")

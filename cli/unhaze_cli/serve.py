@@ -41,11 +41,11 @@ def command(trust: tuple[Path, ...], **arguments: Any) -> None:
     docs/serving.md.
     """
     # `unhaze --help` imports this module, and should not wait for a web framework.
-    from unhaze_api import logs, tuning
     from unhaze_api.gateway import open_gateway, read_keys
     from unhaze_api.grpc.server import GrpcServer
     from unhaze_api.http.server import Server, listen, url_of
     from unhaze_api.settings import load_settings
+    from unhaze_workers import logs, tuning
 
     tuning.limit_arenas()
     settings = load_settings(trust=trust or None, **arguments)

@@ -15,12 +15,12 @@ from grpc import StatusCode
 from grpc.aio import ServicerContext
 
 from unhaze.errors import InputError, TemporaryError, UnhazeError
-from unhaze_api import logs
 from unhaze_api.admission import Queue
 from unhaze_api.errors import BadRequestError, StalledError
 from unhaze_api.gateway import Gateway
 from unhaze_api.grpc import methods
 from unhaze_api.grpc.messages import SERVICE, pb
+from unhaze_workers import logs
 
 log = logging.getLogger("unhaze_api.requests")
 

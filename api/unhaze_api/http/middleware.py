@@ -10,11 +10,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unhaze.errors import TemporaryError, UnhazeError
-from unhaze_api import logs
 from unhaze_api.access import is_loopback
 from unhaze_api.errors import ForeignSiteError
 from unhaze_api.gateway import Gateway
 from unhaze_api.http.problems import respond_to
+from unhaze_workers import logs
 
 log = logging.getLogger("unhaze_api.requests")
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from unhaze.errors import InputError, TemporaryError, UnhazeError
 from unhaze_api.errors import InvalidRequestError
-from unhaze_api.logs import request_id
+from unhaze_workers.logs import request_id
 
 MEDIA_TYPE = "application/problem+json"
 
