@@ -9,7 +9,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
-from pydantic_settings import BaseSettings, NoDecode
+from pydantic_settings import NoDecode
 
 from unhaze_api.errors import SettingsError
 from unhaze_workers.settings import Commas, WorkerSettings
@@ -17,7 +17,7 @@ from unhaze_workers.settings import Commas, WorkerSettings
 GIB = 1024**3
 
 
-class Settings(WorkerSettings, BaseSettings):
+class Settings(WorkerSettings):
     """docs/serving.md says what each one means. Lists are separated by commas."""
 
     host: str = "127.0.0.1"
