@@ -72,7 +72,7 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
         if jobs:
             from unhaze_api.jobs.wiring import open_jobs  # it brings in SQLAlchemy
 
-            service = parts.enter_context(open_jobs(settings, backend.processor, models, metrics))
+            service = parts.enter_context(open_jobs(settings, keys, backend.processor, models, metrics))
             if isinstance(dehazer, ServiceDehazer):
                 dehazer.keep(service.store.versions_in_use)
         devices = None

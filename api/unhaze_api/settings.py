@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import (
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -32,6 +33,8 @@ class Settings(WorkerSettings):
 
     s3_public_endpoint: str | None = Field(None, pattern=r"^https?://[^\s/]+/?$")
     database_url: SecretStr | None = None
+    reserve_bytes: NonNegativeInt | None = None
+    quota_bytes: PositiveInt | None = None
     keep_days: PositiveFloat | None = None
     webhook_hosts: Annotated[list[str], NoDecode, Commas] = []
     webhook_secret: SecretStr | None = None

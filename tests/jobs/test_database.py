@@ -1,6 +1,9 @@
 """Migrations, wrong URLs and outages."""
 
+import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -11,7 +14,7 @@ from tests.support.jobs import current, submit
 from tests.support.programs import require_program
 from tests.support.servers import Postgres
 from unhaze.storage import open_storage
-from unhaze_workers.jobs import DatabaseError, DatabaseUnavailableError, JobStore
+from unhaze_workers.jobs import DatabaseError, DatabaseUnavailableError, JobStore, database
 from unhaze_workers.jobs.database import Database
 from unhaze_workers.jobs.schema import jobs, metadata
 
@@ -74,3 +77,26 @@ def test_a_file_that_is_no_database_is_named_as_such_and_kept(tmp_path):
     with pytest.raises(DatabaseError, match="not a database"):
         JobStore(f"sqlite:///{tmp_path}/jobs.db", open_storage(tmp_path)).check()
     assert (tmp_path / "jobs.db").read_text() == "some notes" * 100
+
+
+def test_writers_wait_for_a_locked_sqlite_together_and_not_one_after_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.5)
+    store = JobStore(f"sqlite:///{tmp_path}/jobs.db", open_storage(tmp_path))
+    job, together, waits = submit(store, 1), threading.Barrier(20), []
+
+    def cancel(_):
+        together.wait()
+        with pytest.raises(DatabaseUnavailableError):
+            store.cancel("ann", job.id)
+
+    def note(connection, cursor, statement, *_):
+        if statement == "BEGIN IMMEDIATE":
+            waits.append(cursor.execute("PRAGMA busy_timeout").fetchone()[0] / 1000)
+
+    sa.event.listen(store.database._engine, "before_cursor_execute", note)
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as other, ThreadPoolExecutor(20) as pool:
+        other.execute("BEGIN IMMEDIATE")
+        list(pool.map(cancel, range(20)))
+    assert 0 < sum(waits) < 20 * 0.5 / 4, "the seconds for which SQLite was told to wait, in all"
+    assert store.cancel("ann", job.id).status == "cancelled"
+    store.close()

@@ -8,7 +8,7 @@ from tests.support.jobs import OPTIONS, complete, current, submit
 from tests.support.runs import read_tree, write_tree
 from tests.support.servers import wait_for
 from unhaze.storage import StorageUnavailableError
-from unhaze_workers.jobs import JobNotFoundError, JobRequest, job_steps
+from unhaze_workers.jobs import JobNotFoundError, JobRequest, JobStore, RoomLimits, job_steps
 from unhaze_workers.jobs.schema import items, jobs
 
 
@@ -85,8 +85,22 @@ def test_a_source_that_is_missing_empty_or_too_large_fails_the_job_and_may_be_re
         assert (job.status, job.error_code, job.total) == expected
 
 
+def test_a_prefix_whose_results_would_pass_the_quota_fails_unless_they_go_elsewhere(
+    store, database_url, prefix
+):
+    write_tree(f"{prefix}/in", dict.fromkeys("abcde", bytes(100)))
+    limited = JobStore(database_url, store.storage, room=RoomLimits(quota=450))
+    kept, _ = store.create("ann", JobRequest(OPTIONS, source=f"{prefix}/in"))
+    sent, _ = store.create("ann", JobRequest(OPTIONS, source=f"{prefix}/in", destination=f"{prefix}/out"))
+    all_steps(limited)
+    limited.close()
+    assert (current(store, kept).status, current(store, kept).error_code) == ("failed", "over_quota")
+    assert (current(store, sent).finished, current(store, sent).total) == (False, 5)
+
+
 def test_delete_waits_for_files_in_progress_and_then_leaves_nothing(store, queue, tmp_path, monkeypatch):
     monkeypatch.setattr(job_steps, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(job_steps, "ROWS_PER_DELETE", 1)
     job = submit(store, {"a.txt": b"1", "b.txt": b"2"})
     lease = queue.claim()
     store.delete("ann", job.id)

@@ -4,11 +4,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 
-from tests.support.jobs import complete, current, submit
+from tests.support.jobs import OPTIONS, complete, current, submit
 from tests.support.servers import wait_for
-from unhaze.storage import StorageUnavailableError
-from unhaze_workers.jobs import JobQueue, JobStore
+from unhaze.batch.estimates import EstimateResult
+from unhaze.storage import Entry, StorageUnavailableError, open_storage
+from unhaze_workers.jobs import JobQueue, JobRequest, JobStore
+from unhaze_workers.jobs.schema import items
 
 
 def test_runners_sharing_a_database_each_get_different_files(store, database_url):
@@ -79,3 +82,57 @@ def test_an_outage_delays_a_file_without_blame_and_says_why(store, queue):
     assert (lease.name, lease.suspect, lease.deferrals) == ("0.jpg", False, 1)
     complete(queue, lease)
     assert current(store, job).error_code is None
+
+
+def with_sidecars(store, count, sidecars_first=False):
+    names = [f"{number}.jpg{suffix}" for number in range(count) for suffix in ("", ".aux.xml")]
+    names = names[1::2] + names[::2] if sidecars_first else names
+    job, _ = store.create("ann", JobRequest(OPTIONS))
+    store.add_files("ann", job.id, [Entry(name, 1) for name in names])
+    return store.start("ann", job.id)
+
+
+@pytest.mark.parametrize("sidecars_first", [False, True])
+def test_the_work_of_a_claim_does_not_grow_with_the_sidecars_that_wait(tmp_path, sidecars_first):
+    def work(count):
+        """Hundreds of SQLite's instructions for 20 claims, half-way through the frames."""
+        store = JobStore(f"sqlite:///{tmp_path}/{count}.db", open_storage(tmp_path))
+        queue, steps = JobQueue(store.database), []
+        with_sidecars(store, count, sidecars_first)
+        with store.database.write() as connection:
+            early = items.c.name.in_([f"{number}.jpg" for number in range(count // 2)])
+            connection.execute(items.update().where(early).values(status="surveyed"))
+            sqlite = connection.connection.driver_connection
+        queue.claim()
+        sqlite.set_progress_handler(lambda: steps.append(1), 100)
+        assert all(queue.claim().name.endswith(".jpg") for _ in range(20))
+        store.close()
+        return len(steps)
+
+    assert 0 < work(2000) < 2 * work(100)
+
+
+@pytest.mark.parametrize("sidecars_first", [False, True])
+def test_a_sidecar_is_given_out_as_soon_as_its_raster_has_ended_and_no_sooner(store, queue, sidecars_first):
+    job = with_sidecars(store, 3, sidecars_first)
+    for lease in list(iter(queue.claim, None)):
+        queue.complete(lease, EstimateResult(lease.name, None))
+    rasters = list(iter(queue.claim, None))
+    assert [lease.name for lease in rasters] == ["0.jpg", "1.jpg", "2.jpg"]
+    for lease, status in zip(rasters, ["dehazed", "failed", "copied"], strict=True):
+        complete(queue, lease, status)
+        (sidecar,) = iter(queue.claim, None)
+        assert sidecar.name == f"{lease.name}.aux.xml"
+        complete(queue, sidecar)
+    assert current(store, job).finished
+
+
+def test_a_sidecar_is_not_forgotten_when_its_raster_ends_on_a_gateway_that_sets_none_aside(store, queue):
+    with_sidecars(store, 1)
+    (raster,) = iter(queue.claim, None)
+    complete(queue, raster)
+    with store.database.write() as connection:
+        connection.execute(items.update().values(awaits_raster=sa.true()).where(items.c.status == "queued"))
+    assert queue.claim() is None
+    queue.recover()
+    assert queue.claim().name == "0.jpg.aux.xml"

@@ -52,12 +52,14 @@ def problem(response):
 class Gateway(Server):
     """`with Gateway(workers=1) as gateway:`. `stop()` is SIGKILL; `start()` then reuses the port and data."""
 
-    def __init__(self, **settings):
+    def __init__(self, wrapper=(), **settings):
+        """`wrapper` is a command that runs the rest of its line, such as prlimit."""
         super().__init__()
+        self._wrapper = wrapper
         self.settings = {"grpc_port": free_port()} | settings
         self.grpc_address = f"127.0.0.1:{self.settings['grpc_port']}"
         self.url = f"http://127.0.0.1:{self.port}"
-        self.data_dir = self.folder / "data"
+        self.data_dir = settings.get("data_dir", self.folder / "data")
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     @property
@@ -103,7 +105,7 @@ class Gateway(Server):
 
     def _launch(self, **options):
         command = [*UNHAZE, "serve", "--port", str(self.port), "--data-dir", str(self.data_dir)]
-        return subprocess.Popen(command, env=environment(**self.settings), **options)
+        return subprocess.Popen([*self._wrapper, *command], env=environment(**self.settings), **options)
 
     def _answers(self):
         try:

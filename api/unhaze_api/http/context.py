@@ -28,6 +28,7 @@ JOB_PROBLEMS = ACCESS_PROBLEMS | documented(
         404: "There is no such job or file, or it is another key's.",
         422: "A field or a file name is wrong.",
         503: "The server is busy, or its database or storage is away.",
+        507: "The server's disk, or your quota, has no room for the job.",
     }
 )
 

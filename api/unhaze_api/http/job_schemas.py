@@ -87,7 +87,10 @@ class Job(BaseModel):
 
     @classmethod
     def of(cls, job: jobs.Job) -> "Job":
-        request = job.request
+        request, code, message = job.request, job.error_code, job.error_message
+        if job.unknown_options and not (job.finished or code):
+            names = ", ".join(job.unknown_options)
+            code, message = "unknown_option", f"only a newer gateway can run it, because of: {names}"
         return cls(
             **{name: getattr(job, name) for name in ("id", "status", "stage", "total", "done", "failed")},
             **{name: getattr(request, name) for name in ("name", "source", "destination", "independent")},
@@ -96,8 +99,8 @@ class Job(BaseModel):
             to_survey=job.to_survey,
             awaiting_uploads=awaits_uploads(job),
             progress=(job.done + job.failed) / job.total if job.total else 0,
-            code=job.error_code,
-            message=job.error_message,
+            code=code,
+            message=message,
         )
 
 

@@ -120,9 +120,10 @@ def _from_form(
             else:
                 choices = with_fields(choices, {part.field: part.text()})
 
+    jobs.store.room.check(caller.name, choices.request().copies * body.declared)
     coming = files()
     first = list(islice(coming, 1))  # which also reads the fields before it
-    return jobs.from_stream(caller, lambda: choices.request(), key, chain(first, coming))
+    return jobs.from_stream(caller, lambda: choices.request(), key, chain(first, coming), body.declared)
 
 
 def _from_json(jobs: Jobs, caller: Caller, choices: JobChoices, key: str | None, body: Body) -> StoredJob:

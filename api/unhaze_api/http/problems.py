@@ -32,6 +32,9 @@ _STATUSES = {
     "unknown_format": 415,
     "bad_range": 416,
     "too_many_jobs": 429,
+    "no_room": 507,
+    "over_quota": 507,
+    "disk_full": 507,
 }
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},

@@ -17,10 +17,12 @@ from unhaze_api.jobs.archive import Member, stream_zip
 from unhaze_api.jobs.upload_list import UploadList
 from unhaze_api.models import Models
 from unhaze_api.settings import Settings
-from unhaze_workers.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore
+from unhaze_workers.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore, NoRoomError
 from unhaze_workers.jobs.report import job_report
 
 PRESIGN_SECONDS = 6 * 3600
+# A form of unknown length claims room as it comes, a little ahead so as not to ask for every chunk.
+_CLAIM_AHEAD_BYTES = 64 * 1024**2
 
 File = tuple[str, Iterable[bytes]]
 """A name, and the content as it arrives."""
@@ -44,7 +46,7 @@ class Jobs:
 
     def from_prefix(self, caller: Caller, request: JobRequest, key: str | None) -> Job:
         """A job on `request.source`, which is listed after this has returned."""
-        return self._create(caller, request, key)
+        return self._create(caller, request, key)[0]
 
     def from_listing(
         self, caller: Caller, request: JobRequest, key: str | None, files: Iterable[Entry]
@@ -54,36 +56,55 @@ class Jobs:
         for entry in files:
             uploads.add(entry)
         listing = json.dumps(sorted((entry.name, entry.size) for entry in uploads.entries))
-        job = self._create(caller, request, key, xxhash.xxh3_128_hexdigest(listing.encode()))
+        job, is_new = self._create(caller, request, key, xxhash.xxh3_128_hexdigest(listing.encode()))
+        if not awaits_uploads(job):
+            return job
+        try:
+            self.store.room.claim(job, request.copies * uploads.size)
+        except NoRoomError:
+            if is_new:
+                self._discard(caller, job)
+            raise
         # A repeated request adds them too, in case the first was cut off at this point.
-        return self.store.add_files(caller.name, job.id, uploads.entries) if awaits_uploads(job) else job
+        return self.store.add_files(caller.name, job.id, uploads.entries)
 
     def from_stream(
-        self, caller: Caller, describe: Callable[[], JobRequest], key: str | None, files: Iterator[File]
+        self,
+        caller: Caller,
+        describe: Callable[[], JobRequest],
+        key: str | None,
+        files: Iterator[File],
+        declared: int = 0,
     ) -> Job:
         """Stores `files` as they come, and starts a job on them. If anything fails, nothing is kept.
 
         `describe` is called before the files, so that a wrong request fails early, and again after them,
-        since a form may have its fields last.
+        since a form may have its fields last. `declared` is the most bytes that will come, if that is known.
         """
         # The job comes first, so that what a crash leaves in storage has an owner who can delete it.
-        draft = self._create(caller, describe(), None)
+        draft, _ = self._create(caller, describe(), None)
         try:
+            room, copies = self.store.room, draft.request.copies
+            draft = room.claim(draft, copies * declared)
             uploads, digest = self._upload_list(), xxhash.xxh3_128()
             for name, chunks in files:
                 uploads.check(name)
                 size = 0
                 with self.store.inputs(draft).create(name) as writer:
                     for chunk in chunks:
+                        size += len(chunk)
+                        if (needed := copies * (uploads.size + size)) > draft.claimed_bytes:
+                            draft = room.claim(draft, needed + min(needed // 16, _CLAIM_AHEAD_BYTES))
+                        room.check_reserve(len(chunk))
                         writer.write(chunk)
                         digest.update(chunk)
-                        size += len(chunk)
                 uploads.add(Entry(name, size))
                 digest.update(f"\0{name}\0{size}\0".encode())
             if not uploads.entries:
                 raise InvalidRequestError("the form has no `files`")
             self.store.add_files(caller.name, draft.id, uploads.entries)
             request = self._permitted(caller, describe())
+            room.claim(draft, request.copies * uploads.size)
             job, _ = self.store.amend(caller.name, draft.id, request, key, digest.hexdigest())
         except BaseException:
             self._discard(caller, draft)
@@ -115,11 +136,13 @@ class Jobs:
         item = self.store.item(caller.name, job_id, name)
         if item is None:
             raise NoSuchFileError(f"the job does not wait for a file named {name!r}")
+        self.store.room.check_reserve(item.size)
         with self.store.inputs(job).create(name) as writer:
             size = 0
             for chunk in chunks:
                 if (size := size + len(chunk)) > item.size:
                     break
+                self.store.room.check_reserve(len(chunk))
                 writer.write(chunk)
             if size != item.size:
                 raise InvalidRequestError(f"{name}: the body does not have the {item.size:,} bytes declared")
@@ -139,8 +162,9 @@ class Jobs:
     def retry(self, caller: Caller, job_id: str) -> Job:
         job = self._reachable(caller, job_id)
         self._models.activate(job.request.options)  # its version may have been removed since it ended
-        if job.finished:
+        if job.finished and job.status != "succeeded":
             self._check_share(caller)
+            self.store.room.check(caller.name, job.claimed_bytes, job)  # others may have been promised it
         return self.store.retry(caller.name, job_id)
 
     def result(self, caller: Caller, job_id: str, name: str) -> Reader:
@@ -174,10 +198,12 @@ class Jobs:
     def _upload_list(self) -> UploadList:
         return UploadList(self._settings.max_upload_files, self._settings.max_upload_bytes)
 
-    def _create(self, caller: Caller, request: JobRequest, key: str | None, content: str = "") -> Job:
+    def _create(
+        self, caller: Caller, request: JobRequest, key: str | None, content: str = ""
+    ) -> tuple[Job, bool]:
         request = self._permitted(caller, request)
         self._check_share(caller)
-        return self.store.create(caller.name, request, key, content)[0]
+        return self.store.create(caller.name, request, key, content)
 
     def _permitted(self, caller: Caller, request: JobRequest) -> JobRequest:
         """`request` with the model version that it will keep. Raises InputError."""

@@ -13,7 +13,7 @@ class UploadList:
         self._max_files, self._max_bytes = max_files, max_bytes
         self._files: set[str] = set()
         self._folders: set[str] = set()
-        self._bytes = 0
+        self.size = 0
 
     def check(self, name: str) -> None:
         """Raises InvalidNameError or TooManyFilesError unless a file of this name can be added."""
@@ -28,8 +28,8 @@ class UploadList:
     def add(self, entry: Entry) -> None:
         """Raises as `check` does, or RequestTooLargeError."""
         self.check(entry.name)
-        self._bytes += entry.size
-        if self._bytes > self._max_bytes:
+        self.size += entry.size
+        if self.size > self._max_bytes:
             raise RequestTooLargeError(f"an upload may have at most {self._max_bytes:,} bytes")
         self.entries.append(entry)
         self._files.add(entry.name)

@@ -8,12 +8,14 @@ from functools import partial
 from unhaze.core.file_result import FileResult
 from unhaze.errors import TemporaryError
 from unhaze.storage import is_s3, open_storage
+from unhaze_api.access import Keys
 from unhaze_api.errors import SettingsError
+from unhaze_api.jobs.privacy import keep_private
 from unhaze_api.jobs.service import Jobs
 from unhaze_api.metrics import Metrics
 from unhaze_api.models import Models
 from unhaze_api.settings import Settings
-from unhaze_workers.jobs import Job, JobStore, Webhooks
+from unhaze_workers.jobs import Job, JobStore, RoomLimits, Webhooks
 from unhaze_workers.processors import Processor
 from unhaze_workers.runner import Runner
 
@@ -23,8 +25,11 @@ _DAY = 24 * 3600
 
 
 @contextmanager
-def open_jobs(settings: Settings, processor: Processor, models: Models, metrics: Metrics) -> Iterator[Jobs]:
-    with closing(_open_store(settings)) as store:
+def open_jobs(
+    settings: Settings, keys: Keys, processor: Processor, models: Models, metrics: Metrics
+) -> Iterator[Jobs]:
+    with closing(_open_store(settings, keys)) as store:
+        keep_private(store, settings.data_dir)
         _check(store, settings)
         jobs = Jobs(store, models, settings)
         metrics.watch_queue("transfers", jobs.transfers.depth_and_age)
@@ -42,7 +47,7 @@ def open_jobs(settings: Settings, processor: Processor, models: Models, metrics:
             runner.stop(settings.stop_seconds)
 
 
-def _open_store(settings: Settings) -> JobStore:
+def _open_store(settings: Settings, keys: Keys) -> JobStore:
     if settings.storage and "://" in settings.storage and not is_s3(settings.storage):
         raise SettingsError("UNHAZE_STORAGE must be a folder or s3://BUCKET/PREFIX")
     webhooks = None
@@ -52,7 +57,8 @@ def _open_store(settings: Settings) -> JobStore:
         webhooks = Webhooks(settings.webhook_hosts, settings.webhook_secret.get_secret_value())
     embedded = f"sqlite:///{settings.data_dir.resolve() / 'jobs.sqlite'}"
     url = settings.database_url.get_secret_value() if settings.database_url else embedded
-    return JobStore(url, open_storage(settings.storage or settings.data_dir), webhooks=webhooks)
+    room = RoomLimits(settings.reserve_bytes, settings.quota_bytes, shared=len(keys.names) > 1)
+    return JobStore(url, open_storage(settings.storage or settings.data_dir), webhooks=webhooks, room=room)
 
 
 def _check(store: JobStore, settings: Settings) -> None:

@@ -6,11 +6,13 @@ from unhaze_workers.jobs.errors import (
     IdempotencyError,
     JobNotFoundError,
     JobStateError,
+    NoRoomError,
     TooManyFilesError,
     WebhookNotAllowedError,
 )
 from unhaze_workers.jobs.queue import JobQueue, Lease
 from unhaze_workers.jobs.records import ITEM_STATUSES, Item, Job, JobRequest, Page, QueueStats, Stage, Status
+from unhaze_workers.jobs.room import RoomLimits
 from unhaze_workers.jobs.store import JobStore
 from unhaze_workers.jobs.webhooks import Webhooks
 
@@ -27,8 +29,10 @@ __all__ = [
     "JobStateError",
     "JobStore",
     "Lease",
+    "NoRoomError",
     "Page",
     "QueueStats",
+    "RoomLimits",
     "Stage",
     "Status",
     "TooManyFilesError",

@@ -29,6 +29,16 @@ class TooManyFilesError(InputError):
     code = "too_many_files"
 
 
+class NoRoomError(InputError):
+    """The server's disk cannot hold that. Waiting will not help, but deleting jobs may."""
+
+    code = "no_room"
+
+
+class OverQuotaError(NoRoomError):
+    code = "over_quota"
+
+
 class WebhookNotAllowedError(InputError):
     code = "webhook_not_allowed"
 
@@ -41,3 +51,9 @@ class DatabaseError(UnhazeError):
 
 class DatabaseUnavailableError(TemporaryError):
     code = "database_unavailable"
+
+
+class DiskFullError(DatabaseUnavailableError):
+    """SQLite has no room to record anything."""
+
+    code = "disk_full"

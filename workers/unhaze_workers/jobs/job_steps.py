@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.storage import Entry
 from unhaze_workers.jobs import transitions
-from unhaze_workers.jobs.errors import TooManyFilesError
+from unhaze_workers.jobs.errors import DiskFullError, TooManyFilesError
 from unhaze_workers.jobs.records import Job, Stage
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 from unhaze_workers.jobs.steadying import steady_next_folder
@@ -20,14 +20,29 @@ log = logging.getLogger(__name__)
 
 FILES_PER_STEP = 1000
 RETRY_SECONDS = 1.0
+# Deleting a frame's row can write as much to the database's log as the row holds.
+ROWS_PER_DELETE = 100
 STEP_STAGES: tuple[Stage, ...] = ("listing", "steadying", "deleting")
 
 
 def take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage] = STEP_STAGES) -> bool:
     """Take the step that has waited longest, of a job in one of `stages`. False if none is due."""
+    try:
+        return _take_step(store, lease_seconds, stages)
+    except DiskFullError:
+        # Nothing can be recorded, not even that a file in progress has ended, until some room is freed.
+        with store.database.read() as connection:
+            job_ids = connection.scalars(sa.select(jobs.c.id).where(jobs.c.stage == "deleting")).all()
+        for job_id in job_ids:
+            store.files_of(job_id).clear()
+        raise
+
+
+def _take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage]) -> bool:
     due = sa.and_(jobs.c.chore_due <= NOW, jobs.c.stage.in_(stages))
+    waiting = sa.select(jobs.c.id, jobs.c.stage, jobs.c.request).where(due).order_by(jobs.c.chore_due)
     with store.database.read() as connection:
-        job_id = connection.scalar(sa.select(jobs.c.id).where(due).order_by(jobs.c.chore_due).limit(1))
+        job_id = transitions.first_understood(connection, waiting)
     if job_id is None:
         return False
     with store.database.write() as connection:
@@ -38,22 +53,32 @@ def take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage] =
     elif row is not None and row.stage == "steadying":
         steady_next_folder(store.database, row.id, lease_seconds)
     elif row is not None:
-        _purge(store, row.id)
+        _purge(store, row.id, row.total)
     return True
 
 
 def expire(store: JobStore, seconds: float) -> int:
     """Delete jobs that ended, or were created and never started, that long ago. Returns how many."""
     abandoned = sa.and_(jobs.c.stage == "receiving", jobs.c.created_at < NOW - seconds)
-    with store.database.write() as connection:
-        return transitions.condemn(connection, sa.or_(jobs.c.finished_at < NOW - seconds, abandoned))
+
+    def hide() -> int:
+        with store.database.write() as connection:
+            return transitions.condemn(connection, sa.or_(jobs.c.finished_at < NOW - seconds, abandoned))
+
+    return store.database.even_if_full(hide)
 
 
 def _list_page(store: JobStore, job: Job, after: str) -> None:
     entries: list[Entry] = []
     failure: UnhazeError | None = None
     try:
-        entries = list(islice(store.inputs(job).list(after), FILES_PER_STEP))
+        page = list(islice(store.inputs(job).list(after), FILES_PER_STEP))
+        if job.request.copies:
+            earlier = sa.select(sa.func.sum(items.c.size)).where(items.c.job_id == job.id)
+            with store.database.read() as connection:
+                size = int(connection.scalar(earlier.where(items.c.position < job.total)) or 0)
+            store.room.claim(job, size + sum(entry.size for entry in page))
+        entries = page
     except UnhazeError as error:
         failure = error
 
@@ -81,7 +106,7 @@ def _list_page(store: JobStore, job: Job, after: str) -> None:
         transitions.settle(connection, job)
 
 
-def _purge(store: JobStore, job_id: str) -> None:
+def _purge(store: JobStore, job_id: str, total: int) -> None:
     with store.database.write() as connection:
         # A file in progress would write its output after the rest had gone.
         if connection.scalar(
@@ -90,8 +115,12 @@ def _purge(store: JobStore, job_id: str) -> None:
             transitions.change(connection, job_id, chore_due=NOW + RETRY_SECONDS)
             return
     store.files_of(job_id).clear()
+    for start in range(0, total, ROWS_PER_DELETE):
+        with store.database.write() as connection:
+            for table in (items, frames):
+                some = table.c.position.between(start, start + ROWS_PER_DELETE - 1)
+                connection.execute(table.delete().where(table.c.job_id == job_id, some))
     with store.database.write() as connection:
         connection.execute(jobs.delete().where(jobs.c.id == job_id))
-        for table in (items, frames):
-            connection.execute(table.delete().where(table.c.job_id == job_id))
+    store.database.refill_ballast()
     log.info("job deleted", extra={"job": job_id})

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from unhaze.batch.estimates import EstimateResult, Steadied
 from unhaze.core.file_result import FileResult
+from unhaze.core.retry import backoff
 from unhaze.errors import UnhazeError
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
@@ -26,11 +27,8 @@ _RASTER_IS_PENDING = sa.exists().where(
     _raster.c.name == items.c.follows,
     _raster.c.result.is_(None),
 )
-_READY = sa.and_(
-    items.c.status == "queued",
-    items.c.not_before <= NOW,
-    sa.or_(items.c.follows.is_(None), ~_RASTER_IS_PENDING),
-)
+_IN_LINE = sa.and_(items.c.status == "queued", items.c.awaits_raster == sa.false())
+_READY = sa.and_(_IN_LINE, items.c.not_before <= NOW)
 
 # Owners take turns, and so do the jobs of each owner: whoever has waited longest is next. An owner's
 # finished jobs count too, or a stream of one-file jobs would always seem never to have been served.
@@ -39,11 +37,10 @@ _OWNER_SERVED_AT = sa.func.coalesce(
     sa.select(sa.func.max(_sibling.c.served_at)).where(_sibling.c.owner == jobs.c.owner).scalar_subquery(), 0
 )
 _NEXT_JOB = (
-    sa.select(jobs.c.id)
+    sa.select(jobs.c.id, jobs.c.stage, jobs.c.request)
     .where(jobs.c.status.in_(UNFINISHED), jobs.c.stage != "receiving", jobs.c.paused_until <= NOW)
     .where(sa.exists().where(items.c.job_id == jobs.c.id, _READY))
     .order_by(_OWNER_SERVED_AT, sa.func.coalesce(jobs.c.served_at, jobs.c.queued_at), jobs.c.number)
-    .limit(1)
 )
 # The statements that run for every file are built once, which halves their cost.
 _THIS_JOB = jobs.c.id == sa.bindparam("job")
@@ -58,8 +55,23 @@ _FIRST_READY = sa.select(items.c.position).where(_IN_THIS_JOB, _READY).order_by(
 _LEASE_ITEM = (
     items.update()
     .where(_IN_THIS_JOB, items.c.position == _FIRST_READY.correlate(None).scalar_subquery())
+    .where(~_RASTER_IS_PENDING)
     .values(status="running", lease=sa.bindparam("token"), lease_until=NOW + sa.bindparam("seconds"))
     .returning(items.c.position, items.c.name, items.c.suspect, items.c.deferrals, items.c.to_survey)
+)
+# Left in line, a flight's sidecars would all be looked at again for each frame that is estimated.
+_SET_SIDECARS_ASIDE = (
+    items.update().where(_IN_THIS_JOB, _IN_LINE, _RASTER_IS_PENDING).values(awaits_raster=True)
+)
+_PUT_SIDECARS_BACK = (
+    items.update().where(_IN_THIS_JOB, items.c.follows == sa.bindparam("raster")).values(awaits_raster=False)
+)
+# During an upgrade, a raster may be ended by a gateway that sets nothing aside, and so puts nothing back.
+_STRANDED_JOBS = sa.select(jobs.c.id).where(
+    jobs.c.status.in_(UNFINISHED),
+    jobs.c.stage == "processing",
+    ~sa.exists().where(items.c.job_id == jobs.c.id, _IN_LINE),
+    ~sa.exists().where(items.c.job_id == jobs.c.id, items.c.status == "running"),
 )
 _THIS_FRAME = (frames.c.job_id == sa.bindparam("job"), frames.c.position == sa.bindparam("at"))
 _STEADIED = sa.select(frames.c.fingerprint, frames.c.flight, frames.c.field).where(
@@ -113,14 +125,19 @@ class JobQueue:
         """Lease the file whose turn it is; None if none is ready."""
         while True:
             with self._database.read() as connection:
-                job_id = connection.scalar(_NEXT_JOB)
+                job_id = transitions.first_understood(connection, _NEXT_JOB)
             if job_id is None:
                 return None
             token = secrets.token_hex(16)
             with self._database.write() as connection:
                 job = connection.execute(_SERVE_JOB, {"job": job_id}).first()
+                if job is None:
+                    continue
                 terms = {"job": job_id, "token": token, "seconds": self.lease_seconds}
-                if job and (item := connection.execute(_LEASE_ITEM, terms).first()):
+                item = connection.execute(_LEASE_ITEM, terms).first()
+                if item is None and connection.execute(_SET_SIDECARS_ASIDE, {"job": job_id}).rowcount:
+                    item = connection.execute(_LEASE_ITEM, terms).first()
+                if item:
                     place = {"job": job_id, "at": item.position}
                     frame = None if item.to_survey else connection.execute(_STEADIED, place).first()
                     steadied = Steadied(*frame) if frame else None
@@ -137,6 +154,12 @@ class JobQueue:
         expired = items.c.lease_until < NOW
         with self._database.read() as connection:
             job_ids = connection.scalars(sa.select(items.c.job_id).where(expired)).all()
+            stranded = connection.scalars(_STRANDED_JOBS).all()
+        for job_id in stranded:
+            with self._database.write() as connection:
+                connection.execute(_LOCK_JOB, {"job": job_id})
+                aside = items.update().where(items.c.job_id == job_id, items.c.awaits_raster)
+                connection.execute(aside.values(awaits_raster=False))
         count = 0
         for job_id in set(job_ids):
             with self._database.write() as connection:
@@ -172,6 +195,8 @@ class JobQueue:
                 _UPDATE_HELD, lease.key | values | _UNLEASED | {"to_survey": False}
             ).rowcount:
                 return False
+            if isinstance(outcome, FileResult):
+                connection.execute(_PUT_SIDECARS_BACK, {"job": lease.job.id, "raster": lease.name})
             if frame:
                 connection.execute(_RECORD_FRAME, {"job": lease.job.id, "at": lease.position, **frame})
             counts["estimated"] = int(lease.to_survey)
@@ -187,7 +212,7 @@ class JobQueue:
         """Give a file back without blame: at once or, after an outage that `error` describes, for later."""
         values: dict[str, Any] = {"status": "queued", **_UNLEASED}
         if error:
-            delay = min(2 ** min(lease.deferrals, 10), MAX_DELAY_SECONDS)
+            delay = backoff(lease.deferrals + 1, 1, MAX_DELAY_SECONDS)
             values |= {"deferrals": lease.deferrals + 1, "not_before": NOW + delay}
         with self._database.write() as connection:
             finished_at = connection.scalar(_LOCK_JOB, {"job": lease.job.id})

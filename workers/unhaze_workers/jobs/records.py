@@ -1,10 +1,12 @@
 """Jobs and their files as plain values. Times are seconds since 1970, by the database's clock."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
+from unhaze.errors import InvalidOptionError
 
 Status = Literal["queued", "running", "succeeded", "completed_with_errors", "failed", "cancelled"]
 Stage = Literal["receiving", "listing", "surveying", "steadying", "processing", "deleting"]
@@ -35,6 +37,27 @@ class JobRequest:
     webhook: str | None = None
     independent: bool = False
 
+    @property
+    def copies(self) -> int:
+        """How many times the server's storage holds each file: as an upload, and as a result."""
+        return (self.source is None) + (self.destination is None)
+
+    def to_stored(self) -> dict[str, Any]:
+        """Only the chosen options, so that a release which lacks one of the others can run the job too."""
+        # A version means nothing without its model, and the default model may change.
+        return vars(self) | {"options": {"model": self.options.model} | self.options.chosen()}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> tuple["JobRequest", tuple[str, ...]]:
+        """The request as far as this release understands it, and the options that it does not."""
+        try:
+            options, unknown = Options.parse(stored["options"]), []
+        except InvalidOptionError:
+            known = {name: value for name, value in stored["options"].items() if _is_option(name, value)}
+            options, unknown = Options.parse(known), [*stored["options"].keys() - known]
+        unknown += [name for name, value in stored.items() if value and name not in cls.__dataclass_fields__]
+        return cls(**_fields_of(cls, stored) | {"options": options}), tuple(sorted(unknown))
+
 
 @dataclass(frozen=True)
 class Job:
@@ -42,6 +65,7 @@ class Job:
 
     `error_code` and `error_message` say why a job failed as a whole or, if it is unfinished, what it is
     waiting for. `to_survey` counts the frames still to be estimated, which comes before any is written.
+    A job with `unknown_options` was made by a newer release, and is left for such a one to run.
     """
 
     id: str
@@ -58,13 +82,13 @@ class Job:
     finished_at: float | None
     error_code: str | None
     error_message: str | None
+    claimed_bytes: int
+    unknown_options: tuple[str, ...]
 
     @classmethod
     def from_row(cls, row: Any) -> "Job":
-        request = JobRequest(**row.request | {"options": Options(**row.request["options"])})
-        columns = {name: getattr(row, name) for name in cls.__dataclass_fields__}
-        columns["request"] = request
-        return cls(**columns)
+        request, unknown = JobRequest.from_stored(row.request)
+        return cls(**_fields_of(cls, row._mapping) | {"request": request, "unknown_options": unknown})
 
     @property
     def finished(self) -> bool:
@@ -83,7 +107,8 @@ class Item:
     @classmethod
     def from_row(cls, row: Any) -> "Item":
         status: ItemStatus = "queued" if row.status == ESTIMATED else row.status
-        return cls(row.name, row.size, status, FileResult(**row.result) if row.result else None)
+        result = FileResult(**_fields_of(FileResult, row.result)) if row.result else None
+        return cls(row.name, row.size, status, result)
 
 
 @dataclass(frozen=True)
@@ -101,3 +126,15 @@ class QueueStats:
     jobs: int
     files: int
     oldest_seconds: float
+
+
+def _fields_of(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: stored[name] for name in kind.__dataclass_fields__ if name in stored}
+
+
+def _is_option(name: str, value: Any) -> bool:
+    try:
+        Options.parse({name: value})
+    except InvalidOptionError:
+        return False
+    return True

@@ -45,6 +45,8 @@ jobs = sa.Table(
     sa.Column("listed_to", sa.Text, nullable=False, default=""),
     # When the next page may be listed, a folder steadied or the files deleted. Moving it on leases that.
     sa.Column("chore_due", sa.Double),
+    # The room that its uploads and results were given in the server's storage.
+    sa.Column("claimed_bytes", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index("jobs_by_id", "id", unique=True),
     sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
     sa.Index("jobs_by_owner", "owner", "number"),
@@ -65,6 +67,8 @@ items = sa.Table(
     sa.Column("to_survey", sa.Boolean, nullable=False, default=False),
     # The raster that it describes, which must end before it starts.
     sa.Column("follows", sa.Text),
+    # That raster was found not to have ended, so the search for the next file passes this one by.
+    sa.Column("awaits_raster", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("result", sa.JSON(none_as_null=True)),
     # It was in a process that died, so it runs in one of its own.
     sa.Column("suspect", sa.Boolean, nullable=False, default=False),
@@ -74,6 +78,8 @@ items = sa.Table(
     sa.Column("lease_until", sa.Double),
     sa.Index("items_by_name", "job_id", "name", unique=True),
     sa.Index("items_by_status", "job_id", "status", "position"),
+    sa.Index("items_by_turn", "job_id", "status", "awaits_raster", "position"),
+    sa.Index("items_by_raster", "job_id", "follows"),
     sa.Index("items_by_lease", "lease_until"),
 )
 

@@ -4,9 +4,9 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -26,6 +26,7 @@ from unhaze.storage import (
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
 from unhaze_workers.jobs.errors import (
+    DiskFullError,
     IdempotencyError,
     JobNotFoundError,
     JobStateError,
@@ -41,6 +42,7 @@ from unhaze_workers.jobs.records import (
     Page,
     QueueStats,
 )
+from unhaze_workers.jobs.room import Room, RoomLimits
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 from unhaze_workers.jobs.webhooks import Webhooks
 
@@ -60,12 +62,19 @@ class JobStore:
     """
 
     def __init__(
-        self, url: str, storage: Storage, *, webhooks: Webhooks | None = None, max_files: int = MAX_FILES
+        self,
+        url: str,
+        storage: Storage,
+        *,
+        webhooks: Webhooks | None = None,
+        max_files: int = MAX_FILES,
+        room: RoomLimits | None = None,
     ) -> None:
         self.database = Database(url)
         self.storage = (
             LocalStorage(storage.root, durable=True) if isinstance(storage, LocalStorage) else storage
         )
+        self.room = Room(self.database, self.storage.child("jobs"), room or RoomLimits())
         self.webhooks = webhooks
         self.max_files = max_files
         self.listeners: list[Callable[[], None]] = []
@@ -99,7 +108,7 @@ class JobStore:
             values |= {"stage": "listing", "chore_due": 0, "queued_at": NOW}
         with suppress(sa.exc.IntegrityError), self._changing() as connection:
             return Job.from_row(connection.execute(jobs.insert().values(values).returning(jobs)).one()), True
-        return self._holder_of_key(owner, terms), False
+        return self._holder_of_key(owner, request, idempotency_key, fingerprint), False
 
     def amend(
         self,
@@ -119,7 +128,7 @@ class JobStore:
         with suppress(sa.exc.IntegrityError), self._owned(owner, job_id) as (connection, job):
             _require_receiving(job)
             return transitions.change(connection, job.id, **terms), True
-        return self._holder_of_key(owner, terms), False
+        return self._holder_of_key(owner, request, idempotency_key, fingerprint), False
 
     def inputs(self, job: Job) -> Storage:
         """Where the job reads, and so where its uploads go. Check their names with `check_portable_name`."""
@@ -199,12 +208,16 @@ class JobStore:
 
     def cancel(self, owner: str, job_id: str) -> Job:
         """Start no more files; those in progress finish. Raises JobStateError if the job ended otherwise."""
-        with self._owned(owner, job_id) as (connection, job):
-            if job.status == "cancelled":
-                return job
-            if job.finished:
-                raise JobStateError(f"the job has already ended: {job.status}")
-            return transitions.end(connection, job, "cancelled")
+
+        def end() -> Job:
+            with self._owned(owner, job_id) as (connection, job):
+                if job.status == "cancelled":
+                    return job
+                if job.finished:
+                    raise JobStateError(f"the job has already ended: {job.status}")
+                return transitions.end(connection, job, "cancelled")
+
+        return self.database.even_if_full(end)
 
     def retry(self, owner: str, job_id: str) -> Job:
         """Queue the failed files again, and go on with whatever a cancel or a failed listing left undone."""
@@ -229,9 +242,17 @@ class JobStore:
 
     def delete(self, owner: str, job_id: str) -> None:
         """Hide a job at once. A runner then deletes `files_of` it, never a source or a destination."""
-        with self._changing() as connection:
-            if not transitions.condemn(connection, _visible(owner, job_id)):
-                raise JobNotFoundError("there is no such job")
+
+        def hide() -> None:
+            with self._changing() as connection:
+                if not transitions.condemn(connection, _visible(owner, job_id)):
+                    raise JobNotFoundError("there is no such job")
+
+        try:
+            self.database.even_if_full(hide)
+        except DiskFullError:  # the job's own files are the only room left
+            self.files_of(self.get(owner, job_id).id).clear()
+            hide()
 
     def queue_stats(self, owner: str | None = None) -> QueueStats:
         """For one owner, or for all."""
@@ -252,18 +273,26 @@ class JobStore:
 
     def _terms(self, request: JobRequest, idempotency_key: str | None, fingerprint: str) -> dict[str, Any]:
         self._validate(request, idempotency_key)
-        # The default version may have moved on since the first attempt, which is still the same request.
-        unpinned = replace(request, options=replace(request.options, version=None))
-        request_hash = hashlib.sha256(json.dumps([asdict(unpinned), fingerprint]).encode()).hexdigest()
-        return {"request": asdict(request), "request_hash": request_hash, "idempotency_key": idempotency_key}
+        stored = request.to_stored()
+        return {
+            "request": stored,
+            "request_hash": _hash(stored, fingerprint),
+            "idempotency_key": idempotency_key,
+        }
 
-    def _holder_of_key(self, owner: str, terms: dict[str, Any]) -> Job:
-        query = jobs.select().where(jobs.c.owner == owner, jobs.c.idempotency_key == terms["idempotency_key"])
+    def _holder_of_key(self, owner: str, request: JobRequest, key: str | None, fingerprint: str) -> Job:
+        query = jobs.select().where(jobs.c.owner == owner, jobs.c.idempotency_key == key)
         with self.database.read() as connection:
             row = connection.execute(query).first()
-        if row is None or row.request_hash != terms["request_hash"]:
-            raise IdempotencyError("this idempotency key was used for a different request")
-        return Job.from_row(row)
+        # The hash only vouches for the fingerprint. Requests are compared by what they mean, since how one
+        # is written down changes with the options that a release has.
+        if row and row.request_hash == _hash(row.request, fingerprint):
+            job = Job.from_row(row)
+            # The default version may have moved on since the first attempt, which is still the same request.
+            options = replace(request.options, version=job.request.options.version)
+            if job.request == replace(request, options=options) and not job.unknown_options:
+                return job
+        raise IdempotencyError("this idempotency key was used for a different request")
 
     def _validate(self, request: JobRequest, idempotency_key: str | None) -> None:
         if request.options.version is None:
@@ -312,6 +341,11 @@ def _visible(owner: str, job_id: str) -> sa.ColumnElement[bool]:
     if not _ID.fullmatch(job_id):
         return sa.false()
     return sa.and_(jobs.c.id == job_id, jobs.c.owner == owner, jobs.c.stage != "deleting")
+
+
+def _hash(stored: Mapping[str, Any], fingerprint: str) -> str:
+    unpinned = {**stored, "options": {**stored["options"], "version": None}}
+    return hashlib.sha256(json.dumps([unpinned, fingerprint]).encode()).hexdigest()
 
 
 def _require_receiving(job: Job) -> None:

@@ -12,7 +12,7 @@ from unhaze.batch.names import described_raster, folder_of, may_be_frame
 from unhaze.errors import UnhazeError
 from unhaze.storage import Entry
 from unhaze_workers.jobs.errors import NoFilesError, TooManyFilesError
-from unhaze_workers.jobs.records import ESTIMATED, Job, Status
+from unhaze_workers.jobs.records import ESTIMATED, Job, JobRequest, Status
 from unhaze_workers.jobs.schema import NOW, deliveries, frames, items, jobs
 
 _NAMES_PER_QUERY = 500
@@ -27,6 +27,18 @@ def change(connection: sa.Connection, job_id: str, **values: Any) -> Job:
 def lock(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Job | None:
     row = connection.execute(jobs.select().where(*conditions).with_for_update()).first()
     return Job.from_row(row) if row else None
+
+
+def first_understood(connection: sa.Connection, query: sa.Select[Any]) -> str | None:
+    """The first job that this release can work on. `query` gives the id, stage and request of each."""
+    for rows in (query.limit(1), query):  # it is nearly always the very first
+        found = connection.execute(rows).all()
+        for job_id, stage, request in found:
+            if stage == "deleting" or not JobRequest.from_stored(request)[1]:
+                return job_id
+        if not found:
+            break
+    return None
 
 
 def blame(error: UnhazeError | None) -> dict[str, str | None]:
