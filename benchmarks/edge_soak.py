@@ -25,8 +25,8 @@ from tests.support.edge import Agent, frame, version_in
 from tests.support.publishing import Published, serving
 from tests.support.servers import wait_for
 from unhaze.deployment import ModelSettings, ServiceDehazer
-from unhaze.models.releases.sources import FolderSource
-from unhaze_edge.home import Home
+from unhaze.models.releases.origins import FolderOrigin
+from unhaze_edge.data_folder import DataFolder
 from unhaze_edge.status import read_status
 from unhaze_edge.sync import Sync
 
@@ -49,7 +49,7 @@ def _sync(data_dir: Path, location: str, trust: Path, ready: Any = None, die_at:
             setattr(owner, name, counted(getattr(owner, name)))
     if ready:
         ready.send(None)
-    Sync(Home(data_dir), FolderSource(location), [trust]).run()
+    Sync(DataFolder(data_dir), FolderOrigin(location), [trust]).run()
 
 
 def _start_sync(*arguments: Any) -> BaseProcess:
@@ -74,7 +74,7 @@ def kill_at_each_step(folder: Path) -> list[int]:
         _sync(folder / "start", base.location, base.trust)
     base.publish(3)
     while True:
-        home = Home(shutil.copytree(folder / "start", folder / f"cut-{len(seen)}"))
+        home = DataFolder(shutil.copytree(folder / "start", folder / f"cut-{len(seen)}"))
         process = _start_sync(home.root, base.location, base.trust, None, len(seen))
         process.join()
         if process.exitcode == 0:
@@ -91,7 +91,7 @@ def soak(folder: Path, kills: int, rng: random.Random) -> Counter[str]:
     outcomes, shots, base, version = Counter[str](), 0, Published(folder / "0"), _VERSIONS
     span = 0.05
     with Agent() as agent:
-        home, agent.settings["edge_watch"] = Home(agent.data_dir), agent.camera
+        home, agent.settings["edge_watch"] = DataFolder(agent.data_dir), agent.camera
         agent.camera.mkdir()
         while sum(outcomes.values()) < kills:
             if version == _VERSIONS:

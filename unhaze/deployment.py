@@ -13,8 +13,7 @@ from unhaze.models.repository import ModelRepository
 from unhaze.pipeline import DEFAULT_LIMITS, Dehazer
 
 if TYPE_CHECKING:
-    from unhaze.models.releases.follower import Follower
-    from unhaze.models.releases.sources import Source
+    from unhaze.models.releases.updater import ModelUpdater
     from unhaze.models.triton import Triton
 
 
@@ -53,15 +52,12 @@ class ModelSettings:
 class ServiceDehazer(Dehazer):
     """A dehazer that uses no model before checking it, and may follow a published repository. Close it.
 
-    `source` stands in for `settings.models`, for other ways of reaching a repository. Raises
-    InvalidOptionError, ModelError for a provider that is absent, or why there is no release to serve.
+    Raises InvalidOptionError, ModelError for a provider that is absent, or why there is no release to serve.
     """
 
-    def __init__(
-        self, settings: ModelSettings, limits: Limits = DEFAULT_LIMITS, source: "Source | None" = None
-    ) -> None:
+    def __init__(self, settings: ModelSettings, limits: Limits = DEFAULT_LIMITS) -> None:
         self.settings = settings
-        self.follower: Follower | None = None
+        self.updater: ModelUpdater | None = None
         self._triton: Triton | None = None
         runtimes: Triton | Providers
         if settings.triton:
@@ -78,34 +74,34 @@ class ServiceDehazer(Dehazer):
         super().__init__(ModelRepository(settings.repository), limits, runtimes.open)
         self.loaded = LoadedModels(runtimes.open, strict=True)
         if settings.copy_dir:
-            self._follow(settings.copy_dir, source)
+            self._follow(settings.copy_dir)
 
     @property
     def sequence(self) -> int | None:
         """The number of the published release that is serving, if one is."""
-        release = self.follower and self.follower.repository.release
+        release = self.updater and self.updater.repository.release
         return release.manifest.sequence if release else None
 
     def keep(self, in_use: Callable[[], Iterable[tuple[str, int]]]) -> None:
         """Never prune the (name, version) pairs that `in_use` returns, nor anything while it raises."""
-        if self.follower:
-            self.follower.in_use = in_use
+        if self.updater:
+            self.updater.in_use = in_use
 
     def close(self) -> None:
-        if self.follower:
-            self.follower.stop()
+        if self.updater:
+            self.updater.stop()
         if self._triton:
             self._triton.close()
 
-    def _follow(self, copy_dir: Path, source: "Source | None") -> None:
-        from unhaze.models.releases import follower, local, sources
+    def _follow(self, copy_dir: Path) -> None:
+        from unhaze.models.releases import local, origins, updater
 
         settings = self.settings
-        source = source or (sources.open_source(settings.models) if settings.models else None)
-        self.follower = follower.Follower(
-            local.LocalCopy(copy_dir), source, settings.trust, self.loaded, self.repository, settings.only
+        origin = origins.open_origin(settings.models) if settings.models else None
+        self.updater = updater.ModelUpdater(
+            local.LocalCopy(copy_dir), origin, settings.trust, self.loaded, self.repository, settings.only
         )
         if self._triton:
-            self.follower.on_change = self._triton.reload
-        self.repository = self.follower.repository
-        self.follower.start(settings.poll_seconds, settings.wait_for_source)
+            self.updater.on_change = self._triton.reload
+        self.repository = self.updater.repository
+        self.updater.start(settings.poll_seconds, settings.wait_for_source)

@@ -2,17 +2,17 @@
 
 import json
 import os
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from unhaze.core.options import DEFAULT_MODEL, Options
+from unhaze.core.options import DECLARED, DEFAULT_MODEL
 from unhaze.core.text import printable
-from unhaze.errors import UnhazeError
-from unhaze_edge.duties import Duties
+from unhaze_cli.models import keep_syncing
+from unhaze_cli.options import dehazing_options
+from unhaze_edge.settings import AgentSettings
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 
@@ -72,28 +72,20 @@ def command() -> None:
 def sync(src: str, trust: list[str], data_dir: Path, models: list[str], every: float | None) -> None:
     """Fetch the newest release, verify it, and switch to it. If it is cut off, run it again."""
     from unhaze.models.releases.keys import read_trusted
-    from unhaze_edge.home import Home
-    from unhaze_edge.sync import Sync, open_any_source
+    from unhaze_edge.data_folder import DataFolder
+    from unhaze_edge.sync import Sync, open_any_origin
 
     keys = [Path(path.strip()) for path in trust]
     read_trusted(keys)  # a wrong key file is a wrong setting, which no later round would mend
-    syncer = Sync(Home(data_dir), open_any_source(src, os.environ.get("UNHAZE_API_KEY")), keys, models)
-    complaint = None
-    while True:
-        try:
-            synced = syncer.run()
-            if synced.is_new or complaint != "":
-                release = _release(synced.release.manifest.sequence, synced.release.defaults)
-                click.echo(f"{data_dir} is at {release}; {synced.fetched_bytes:,} bytes fetched")
-            complaint = ""
-        except UnhazeError as error:
-            if every is None:
-                raise
-            if str(error) != complaint:
-                click.echo(f"Error: {printable(complaint := str(error))}", err=True)
-        if every is None:
-            return
-        time.sleep(every)
+    syncer = Sync(DataFolder(data_dir), open_any_origin(src, os.environ.get("UNHAZE_API_KEY")), keys, models)
+
+    def step(is_quiet: bool) -> None:
+        synced = syncer.run()
+        if synced.is_new or not is_quiet:
+            release = _release(synced.release.manifest.sequence, synced.release.defaults)
+            click.echo(f"{data_dir} is at {release}; {synced.fetched_bytes:,} bytes fetched")
+
+    keep_syncing(step, every)
 
 
 @command.command("serve")
@@ -113,25 +105,26 @@ def sync(src: str, trust: list[str], data_dir: Path, models: list[str], every: f
     metavar="NAME=VALUE",
     help="An FFmpeg option for the camera, such as video_size=1920x1080.",
 )
-@_option("--record/--no-record", variable="EDGE_RECORD", default=Duties.record, help="Record the stream.")
+@_option(
+    "--record/--no-record", variable="EDGE_RECORD", default=AgentSettings.record, help="Record the stream."
+)
 @_option("--upload", variable="EDGE_UPLOAD", metavar="s3://...", help="Send results here when a link is up.")
-@_option("--model", variable="EDGE_MODEL", default=DEFAULT_MODEL, help="For the folder and the stream.")
-@_option("--strength", variable="EDGE_STRENGTH", default=1.0, help="For those too, from 0 to 1.")
+@dehazing_options
 @_option(
     "--reserve-mb",
     variable="EDGE_RESERVE_MB",
     type=click.IntRange(0),
-    default=Duties.reserve_mb,
+    default=AgentSettings.reserve_mb,
     help="Disk space that results never take.",
 )
 @_option(
     "--settle-seconds",
     variable="EDGE_SETTLE_SECONDS",
     type=_POSITIVE,
-    default=Duties.settle_seconds,
+    default=AgentSettings.settle_seconds,
     help="How long a file must be unchanged before it is taken.",
 )
-def serve(model: str, strength: float, stream_options: list[str], **arguments: Any) -> None:
+def serve(stream_options: list[str], **arguments: Any) -> None:
     """Serve HTTP and gRPC from the device's models, and dehaze its camera's pictures and stream.
 
     The server's further settings, such as keys and limits, are those of `unhaze serve`: see docs/edge.md.
@@ -149,30 +142,36 @@ def serve(model: str, strength: float, stream_options: list[str], **arguments: A
     for_server = ("data_dir", "host", "port", "grpc_port", "provider")
     settings = load_settings(**{name: arguments.pop(name) for name in for_server})
     camera = dict(option.strip().split("=", 1) for option in stream_options)
-    duties = Duties(Options(model, strength), stream_options=camera, **arguments)
+    on_board = AgentSettings(stream_options=camera, **arguments)
     logs.configure(settings.log_level)
     read_keys(settings)
     with (
         listen(settings.host, settings.port) as http_port,
         listen(settings.host, settings.grpc_port, "--grpc-port") as grpc_port,
-        open_agent(settings, duties) as agent,
+        open_agent(settings, on_board) as agent,
         closing(GrpcServer(agent.gateway, grpc_port)) as grpc,
     ):
 
         def begin_stop() -> None:
-            agent.stopping.set()
+            agent.begin_stop()
             grpc.begin_stop()
 
         server = Server(agent.gateway, begin_stop)
         for router in agent.routers:
             server.config.app.include_router(router)  # type: ignore[union-attr]
-        if duties.stream:
+        if on_board.stream:
             keep_fresh(http_port)
         server.stop_on_signals()
         tuning.tune_process(frugal=True)
-        preview = f" The stream is at {url_of(http_port)}/v1/stream" if duties.stream else ""
+        preview = f" The stream is at {url_of(http_port)}/v1/stream" if on_board.stream else ""
         click.echo(f"The agent is at {url_of(http_port)}, with gRPC on port {grpc.port}.{preview}")
         server.run([http_port])
+
+
+# The agent's own variables say EDGE, since one file holds them beside those of its server.
+for _flag in serve.params:
+    if _flag.name in DECLARED:
+        _flag.envvar = str(_flag.envvar).replace("UNHAZE_", "UNHAZE_EDGE_")
 
 
 @command.command("status")
@@ -180,10 +179,10 @@ def serve(model: str, strength: float, stream_options: list[str], **arguments: A
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
 def status(data_dir: Path, as_json: bool) -> None:
     """Show the models, the last sync, the agent and the outbox. Exits 1 if stored state is damaged."""
-    from unhaze_edge.home import Home
+    from unhaze_edge.data_folder import DataFolder
     from unhaze_edge.status import read_status
 
-    facts = read_status(Home(data_dir))
+    facts = read_status(DataFolder(data_dir))
     if as_json:
         click.echo(json.dumps(facts, indent=2))
     else:
@@ -214,9 +213,10 @@ def _status_rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("outbox", f"{outbox['files']:,} files waiting, {outbox['bytes'] / 1e6:,.1f} MB"))
     if facts["free_bytes"] is not None:
         rows.append(("disk", f"{facts['free_bytes'] / 1e6:,.0f} MB free"))
-    if (failed := facts["failed"]) and failed["files"]:
-        rows.append(("failed", f"{failed['files']:,} files"))
-        rows += [("", f"{name}: {message}") for name, message in failed["first"].items()]
+    for label, meaning in ("failed", "have no result"), ("refused", "stay here, as S3 will not take them"):
+        if (listed := facts[label]) and listed["files"]:
+            rows.append((label, f"{listed['files']:,} files {meaning}"))
+            rows += [("", f"{name}: {message}") for name, message in listed["first"].items()]
     return rows + [("fault", fault) for fault in facts["faults"]]
 
 

@@ -2,11 +2,13 @@
 
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from unhaze.core.text import printable
 from unhaze.errors import ModelError, UnhazeError
 from unhaze.models.repository import ModelRepository, packaged_root
 
@@ -147,20 +149,33 @@ def rollback(dst: str, key: Path, trust: tuple[Path, ...]) -> None:
 def sync(src: str, to: Path, every: float | None, **choices: Any) -> None:
     """Keep a verified copy of a published repository, for Triton to load from."""
     from unhaze.models.releases.local import LocalCopy
-    from unhaze.models.releases.mirror import Mirror
-    from unhaze.models.releases.sources import open_source
+    from unhaze.models.releases.origins import open_origin
+    from unhaze.models.releases.triton_copy import TritonCopy
 
-    mirror, complaint = Mirror(LocalCopy(to), open_source(src), **choices), ""
+    copy = TritonCopy(LocalCopy(to), open_origin(src), **choices)
+
+    def step(is_quiet: bool) -> None:
+        if manifest := copy.refresh():
+            _show(manifest, str(to))
+
+    keep_syncing(step, every)
+
+
+def keep_syncing(step: Callable[[bool], None], every: float | None) -> None:
+    """Take one step or, with `every`, go on for ever. A step is told whether the one before it succeeded.
+
+    It runs on the main thread, so that Ctrl-C ends it. An error that lasts is printed once.
+    """
+    complaint = None
     while True:
         try:
-            if manifest := mirror.refresh():
-                _show(manifest, str(to))
+            step(complaint == "")
             complaint = ""
         except UnhazeError as error:
             if every is None:
                 raise
             if str(error) != complaint:
-                click.echo(f"Error: {(complaint := str(error))}", err=True)
+                click.echo(f"Error: {printable(complaint := str(error))}", err=True)
         if every is None:
             return
         time.sleep(every)

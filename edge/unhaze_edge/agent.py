@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import APIRouter
 from prometheus_client import Counter, Gauge
 
+from unhaze.core.background import BackgroundLoop
 from unhaze.core.file_result import FileResult
 from unhaze.deployment import ServiceDehazer
 from unhaze.errors import InvalidOptionError, MissingExtraError, UnhazeError
@@ -18,11 +19,10 @@ from unhaze.models.repository import ModelRepository
 from unhaze_api.gateway import Gateway, open_gateway
 from unhaze_api.settings import Settings
 from unhaze_edge.arrivals import Arrivals
-from unhaze_edge.chores import Chore
-from unhaze_edge.duties import Duties
-from unhaze_edge.home import Home
+from unhaze_edge.data_folder import DataFolder
 from unhaze_edge.ledger import Ledger
 from unhaze_edge.outbox import Outbox, count_waiting
+from unhaze_edge.settings import AgentSettings
 from unhaze_edge.uploader import Uploader
 from unhaze_edge.watch import Watch
 
@@ -31,72 +31,78 @@ _UPLOAD_RETRY_SECONDS = 30.0
 
 
 @contextmanager
-def open_agent(settings: Settings, duties: Duties) -> Iterator["Agent"]:
-    """An agent that serves, and is at its duties. It asks no other machine for anything in order to start.
+def open_agent(settings: Settings, on_board: AgentSettings) -> Iterator["Agent"]:
+    """An agent that serves, and works on board. It asks no other machine for anything in order to start.
 
     Raises InputError for a wrong setting, AgentRunningError, or ModelError if no model at all loads.
     """
-    home = Home(settings.data_dir)
+    data = DataFolder(settings.data_dir)
     # Syncing is another process's work, so a bad link or a bad release cannot touch this one.
-    local = {"models": None, "models_dir": home.models, "ray": None}
-    settings = settings.model_copy(update=local | {"engine_cache": settings.engine_cache or home.engines})
+    local = {"models": None, "models_dir": data.models, "ray": None}
+    settings = settings.model_copy(update=local | {"engine_cache": settings.engine_cache or data.engines})
     with ExitStack() as parts:
-        parts.enter_context(home.claim())
-        _prune_engines(home, settings)
+        parts.enter_context(data.claim())
+        _prune_engines(data, settings)
         models = replace(settings.model_settings(), wait_for_source=False)
         dehazer = parts.enter_context(closing(ServiceDehazer(models, settings.limits())))
         gateway = parts.enter_context(open_gateway(settings, dehazer, jobs=False))
-        agent = parts.enter_context(closing(Agent(home, gateway, dehazer, duties)))
+        agent = parts.enter_context(closing(Agent(data, gateway, dehazer, on_board)))
         agent.start()
         yield agent
 
 
 class Agent:
-    """`routers` are to be served beside the gateway's own. Setting `stopping` begins a graceful stop."""
+    """`routers` are to be served beside the gateway's own."""
 
-    def __init__(self, home: Home, gateway: Gateway, dehazer: ServiceDehazer, duties: Duties) -> None:
+    def __init__(
+        self, data: DataFolder, gateway: Gateway, dehazer: ServiceDehazer, on_board: AgentSettings
+    ) -> None:
         self.gateway = gateway
         self.routers: list[APIRouter] = []
-        self.stopping = threading.Event()
-        self._home, self._dehazer, self._duties = home, dehazer, duties
-        self._ledger = Ledger(home.ledger, owner=True)
-        self._outbox = Outbox(home.results, self._ledger, duties.reserve_mb * 10**6)
+        self._stopping = threading.Event()
+        self._data, self._dehazer, self._on_board = data, dehazer, on_board
+        self._ledger = Ledger(data.ledger, owner=True)
+        self._outbox = Outbox(data.results, self._ledger, on_board.reserve_mb * 10**6)
         self._threads = ThreadPoolExecutor(gateway.backend.processor.concurrency, "unhaze-frame")
         self._faults: dict[str, Callable[[], object]] = {"models": self._model_fault}
-        self._chores: list[Chore] = []
+        self._loops: list[BackgroundLoop] = []
         self._noted: dict[str, Any] | None = None
         self._gauge("outbox_files", "Results not yet uploaded.", self._count_waiting)
         self._gauge("disk_full", "Whether results are held up by the disk.", lambda: self._outbox.is_full)
-        # A misspelt name stops the start. A model that is only not synced yet holds up its duties alone.
-        if duties.options.model not in ModelRepository(gateway.settings.model_repository).names():
-            dehazer.resolve(duties.options)
-        self._add_chore("status", self._note_state, _TICK_SECONDS)
-        if duties.watch:
-            self._add_watch(Arrivals(duties.watch, duties.settle_seconds))
-        if duties.stream:
-            self._add_stream(duties.stream)
-        if duties.upload:
-            uploader = Uploader(self._outbox, duties.upload, self.stopping)
-            self._add_chore("upload", uploader.send_waiting, 1.0, _UPLOAD_RETRY_SECONDS)
+        # A misspelt name stops the start. A model that is not synced yet only holds up the work on board.
+        if on_board.options.model not in ModelRepository(gateway.settings.model_repository).names():
+            dehazer.resolve(on_board.options)
+        self._add_loop("status", self._note_state, _TICK_SECONDS)
+        if on_board.watch:
+            self._add_watch(Arrivals(on_board.watch, on_board.settle_seconds))
+        if on_board.stream:
+            self._add_stream(on_board.stream)
+        if on_board.upload:
+            uploader = Uploader(self._outbox, on_board.upload)
+            self._add_loop("upload", uploader.send_next, 1.0, _UPLOAD_RETRY_SECONDS)
 
     def start(self) -> None:
         self._note_state()
-        for chore in self._chores:
-            chore.thread.start()
+        for loop in self._loops:
+            loop.start()
+
+    def begin_stop(self) -> None:
+        """Take on no more work."""
+        self._stopping.set()
+        for loop in self._loops:
+            loop.stop()
 
     def close(self) -> None:
         """It waits for the frames in hand and the recording. An upload or a camera is safe to abandon."""
-        self.stopping.set()
-        for chore in self._chores:
-            if chore.thread.is_alive():
-                is_remote = chore.name in ("upload", "camera")
-                chore.thread.join(1 if is_remote else self.gateway.settings.stop_seconds)
+        self.begin_stop()
+        for loop in self._loops:
+            loop.join(1 if loop.name in ("upload", "camera") else self.gateway.settings.stop_seconds)
         self._threads.shutdown(cancel_futures=True)
         self._ledger.close()
 
     def _add_watch(self, arrivals: Arrivals) -> None:
         folder, gateway = arrivals.storage.root, self.gateway
-        if folder.is_relative_to(self._home.root) or self._home.root.is_relative_to(folder):
+        if folder.is_relative_to(self._data.root) or self._data.root.is_relative_to(folder):
             raise InvalidOptionError("the camera's folder and the data folder must not hold each other")
 
         def on_file(result: FileResult) -> None:
@@ -109,14 +115,14 @@ class Agent:
             arrivals,
             self._ledger,
             self._outbox,
-            self._home.work,
+            self._data.work,
             gateway.backend.processor,
             self._threads,
-            lambda: gateway.models.activate(self._duties.options),
+            lambda: gateway.models.activate(self._on_board.options),
             on_file,
         )
         self._gauge("watch_files", "The camera's files that have no result yet.", lambda: watch.waiting)
-        self._add_chore("watch", watch.step, _TICK_SECONDS)
+        self._add_loop("watch", watch.step, _TICK_SECONDS)
         self._faults["camera folder"] = lambda: not folder.is_dir() and f"{folder} is not there"
 
     def _add_stream(self, location: str) -> None:
@@ -124,32 +130,34 @@ class Agent:
             from unhaze_edge.live import camera, preview, recorder, stream
         except ModuleNotFoundError as error:
             raise MissingExtraError("a stream needs PyAV: install unhaze with its `video` extra") from error
-        duties, gateway = self._duties, self.gateway
+        on_board, gateway = self._on_board, self.gateway
         frames = Counter(
             "unhaze_stream_frames",
             "The live stream's frames.",
             ["outcome"],
             registry=gateway.metrics.registry,
         )
-        viewers = preview.Preview(self.stopping)
-        recording = recorder.Recorder(self._outbox, duties.segment_seconds) if duties.record else None
+        viewers = preview.Preview(self._stopping)
+        recording = recorder.Recorder(self._outbox, on_board.segment_seconds) if on_board.record else None
         live = stream.Stream(
-            camera.Camera(location, duties.stream_options),
-            lambda: self._dehazer.estimator(gateway.models.activate(duties.options)),
-            duties.options.strength,
+            camera.Camera(location, on_board.stream_options),
+            lambda: self._dehazer.estimator(gateway.models.activate(on_board.options)),
+            on_board.options.strength,
             recording,
             viewers.show,
             lambda outcome: frames.labels(outcome).inc(),
-            self.stopping,
+            self._stopping,
         )
         self.routers.append(viewers.router)
-        self._add_chore("stream", live.dehaze, 0.01)
-        self._add_chore("camera", live.read, 0.5, 2.0)
+        self._add_loop("stream", live.dehaze, 0.01)
+        self._add_loop("camera", live.read, 0.5, 2.0)
         self._faults["recording"] = lambda: recording and recording.error
 
-    def _add_chore(self, name: str, step: Callable[[], object], *pauses: float) -> None:
-        self._chores.append(chore := Chore(name, step, self.stopping, *pauses))
-        self._faults[name] = lambda: chore.error
+    def _add_loop(
+        self, name: str, step: Callable[[], object], pause: float, longest_pause: float = 5
+    ) -> None:
+        self._loops.append(loop := BackgroundLoop(name, step, pause, longest_pause))
+        self._faults[name] = lambda: loop.error
 
     def _gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(name, meaning, namespace="unhaze", registry=self.gateway.metrics.registry).set_function(read)
@@ -161,7 +169,7 @@ class Agent:
             return float("nan")
 
     def _model_fault(self) -> object:
-        return self._dehazer.follower and self._dehazer.follower.error
+        return self._dehazer.updater and self._dehazer.updater.error
 
     def _note_state(self) -> None:
         dehazer = self._dehazer
@@ -171,18 +179,18 @@ class Agent:
             "providers": {model.name: provider for model, provider in dehazer.loaded.providers().items()},
             "faults": {part: str(fault) for part, read in self._faults.items() if (fault := read())},
         }
-        if state != self._noted and self._home.write_note("agent", state):
+        if state != self._noted and self._data.write_note("agent", state):
             self._noted = state
 
 
-def _prune_engines(home: Home, settings: Settings) -> None:
-    if home.engines.is_dir():
+def _prune_engines(data: DataFolder, settings: Settings) -> None:
+    if data.engines.is_dir():
         from unhaze.models.engines import EngineCache
 
         with suppress(UnhazeError, OSError):  # it only saves room
-            EngineCache(home.engines).prune(
+            EngineCache(data.engines).prune(
                 [
-                    ModelRepository(LocalCopy(home.models).repository),
+                    ModelRepository(LocalCopy(data.models).repository),
                     ModelRepository(settings.model_repository),
                 ]
             )

@@ -19,7 +19,7 @@ _ERRORS: dict[int | None, type[StorageError]] = {
 
 
 class BaseStation:
-    """A `Source`, so it need not be trusted. Raises InvalidOptionError for a wrong URL or key."""
+    """A `Origin`, so it need not be trusted. Raises InvalidOptionError for a wrong URL or key."""
 
     def __init__(self, url: str, api_key: str | None, stall_seconds: float = STALL_SECONDS) -> None:
         if re.match(r"\w+://[^/]*@", url):  # it would be printed, and would replace the key

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,36 @@ from unhaze.storage import StorageError, StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-
+# Each brings a ledger from one format to the next, and the first makes it.
 # Names are BLOBs, since a file's name need not be UTF-8. Rows are ordered by id, never by time.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE rolls (id INTEGER PRIMARY KEY, tag TEXT NOT NULL);
-CREATE TABLE sources (
-    name BLOB PRIMARY KEY, roll INTEGER NOT NULL, take INTEGER NOT NULL, stamp TEXT NOT NULL,
-    status TEXT NOT NULL, size INTEGER NOT NULL, fingerprint TEXT NOT NULL, message TEXT NOT NULL
-);
-CREATE TABLE results (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB NOT NULL UNIQUE, size INTEGER NOT NULL,
-    sent INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX results_by_state ON results (sent, id);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_MIGRATIONS = (
+    """
+    CREATE TABLE rolls (id INTEGER PRIMARY KEY, tag TEXT NOT NULL);
+    CREATE TABLE sources (
+        name BLOB PRIMARY KEY, roll INTEGER NOT NULL, take INTEGER NOT NULL, stamp TEXT NOT NULL,
+        status TEXT NOT NULL, size INTEGER NOT NULL, fingerprint TEXT NOT NULL, message TEXT NOT NULL
+    );
+    CREATE TABLE results (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB NOT NULL UNIQUE, size INTEGER NOT NULL,
+        sent INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX results_by_state ON results (sent, id);
+    """,
+    """
+    ALTER TABLE results ADD COLUMN refusal TEXT;
+    ALTER TABLE sources ADD COLUMN is_picture INTEGER NOT NULL DEFAULT 0;
+    UPDATE sources SET is_picture = status = 'dehazed' OR lower(substr(CAST(name AS TEXT), -4))
+        IN ('.jpg', 'jpeg', '.png', 'webp', '.tif', 'tiff', '.dng', '.mp4', '.mov');
+    """,
+)
+FORMAT = len(_MIGRATIONS)
 
 
 class Ledger:
     """Safe to share between threads. It opens at first use, so that a full disk does not stop a start.
 
-    Only the folder's agent is its `owner`, which makes the file, and begins a new one if it is damaged.
+    Only the folder's agent is its `owner`, which makes the file, migrates it, and begins a new one if it is
+    damaged. Anyone else reads a copy of the ledger as it was at first use.
     """
 
     def __init__(self, path: Path, owner: bool = False) -> None:
@@ -69,9 +76,12 @@ class Ledger:
             return self._connect()
 
     def _connect(self) -> sqlite3.Connection:
-        path = self._path if self._owner or self._path.exists() else ":memory:"
+        path = self._path if self._owner else ":memory:"
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
+            if not self._owner and self._path.exists():
+                with closing(sqlite3.connect(self._path)) as stored:
+                    stored.backup(connection)
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
                 raise StorageError(f"{self._path} was written by a newer unhaze")
@@ -79,8 +89,8 @@ class Ledger:
                 connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
                 if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                     raise sqlite3.DatabaseError("it fails its check")
-            if not found and (self._owner or path == ":memory:"):
-                connection.executescript(_SCHEMA)
+            for number, script in enumerate(_MIGRATIONS[found:], found + 1):
+                connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT")
         except BaseException:
             connection.close()
             raise

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unhaze.storage import Entry, LocalStorage, StorageUnavailableError
+from unhaze.core.text import printable
+from unhaze.storage import LocalStorage, StorageUnavailableError
 from unhaze.storage.atomic import flush_folder, make_folder
 from unhaze.storage.errors import from_os_errors
 from unhaze_edge.ledger import Ledger
@@ -20,6 +21,12 @@ class DiskFullError(StorageUnavailableError):
 def count_waiting(ledger: Ledger) -> tuple[int, int]:
     """The files and bytes not yet uploaded."""
     return ledger.run("SELECT count(*), coalesce(sum(size), 0) FROM results WHERE sent = 0")[0]
+
+
+def refusals(ledger: Ledger) -> dict[str, str]:
+    """Why S3 would not take each of the results that it refused."""
+    rows = ledger.run("SELECT name, refusal FROM results WHERE sent = 0 AND refusal IS NOT NULL ORDER BY id")
+    return {printable(os.fsdecode(name)): cause for name, cause in rows}
 
 
 class Outbox:
@@ -72,13 +79,20 @@ class Outbox:
                         self._queue(entry.name, entry.size)
                 self._adopted = True
 
-    def next_waiting(self, after: int) -> tuple[int, Entry] | None:
-        """The first that was queued after that number, with its own."""
+    def next_waiting(self, after: int, with_refused: bool = True) -> tuple[int, str] | None:
+        """The number and name of the first that was queued after that number."""
         with self._lock:  # so that a file which is being added is in its place
             rows = self._ledger.run(
-                "SELECT id, name, size FROM results WHERE sent = 0 AND id > ? ORDER BY id LIMIT 1", after
+                "SELECT id, name FROM results WHERE sent = 0 AND id > ? AND (? OR refusal IS NULL) "
+                "ORDER BY id LIMIT 1",
+                after,
+                with_refused,
             )
-        return next(((number, Entry(os.fsdecode(name), size)) for number, name, size in rows), None)
+        return next(((number, os.fsdecode(name)) for number, name in rows), None)
+
+    def mark_refused(self, number: int, cause: str) -> None:
+        """It goes on waiting, and so is never deleted."""
+        self._ledger.run("UPDATE results SET refusal = ? WHERE id = ?", printable(cause), number)
 
     def mark_sent(self, number: int) -> None:
         """A file that was replaced during its upload has a new number, and so goes on waiting."""

@@ -1,13 +1,15 @@
 """Remembers the camera's files, and names their results so that none replaces another's.
 
-A camera starts again at DJI_0001.JPG when its card is formatted, and a drone has no date to tell flights
-apart by. So results go into numbered rolls, and a name that comes again on an emptied card begins the next.
+A camera starts again at DJI_0001.JPG when its card is cleared, and a drone has no date to tell flights apart
+by. So results go into numbered rolls, and a name that comes again within a roll goes into a further take.
+Telling where a flight begins is a guess. A wrong one only puts a result in another folder.
 """
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass
+from pathlib import PurePosixPath
 
 from unhaze.core.text import printable
 from unhaze_edge.ledger import Ledger
@@ -16,8 +18,12 @@ WAITING, BEGUN, FAILED = "waiting", "begun", "failed"
 
 
 @dataclass(frozen=True)
-class Taken:
-    """`take` counts the pictures that have had its name in its roll. `status` ends as its result's."""
+class CameraFile:
+    """A row of the ledger. `take` counts the files that have had its name in its roll.
+
+    `size` and `fingerprint` are of the content whose result may be in that roll and take. They are empty
+    while there is none to lose. `status` ends as its result's.
+    """
 
     roll: int
     take: int
@@ -26,6 +32,7 @@ class Taken:
     size: int = 0
     fingerprint: str = ""
     message: str = ""
+    is_picture: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -43,38 +50,45 @@ class Rolls:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._tags: dict[int, str] = dict(ledger.run("SELECT id, tag FROM rolls"))
-        rows = ledger.run("SELECT name, roll, take, stamp, status, size, fingerprint, message FROM sources")
-        self.taken = {os.fsdecode(name): Taken(*facts) for name, *facts in rows}
+        rows = ledger.run("SELECT * FROM sources")
+        self.files = {os.fsdecode(name): CameraFile(*facts) for name, *facts in rows}
 
     def is_done(self, name: str, stamp: str) -> bool:
-        known = self.taken.get(name)
+        known = self.files.get(name)
         return bool(known and known.stamp == stamp and known.is_finished)
 
-    def place(self, name: str, is_picture: bool, present: Mapping[str, str]) -> Taken:
-        """Where new content goes. `present` has the stamp of each file that the camera now holds."""
-        known, roll, take = self.taken.get(name), max(self._tags, default=0) or self._new_roll(), 1
-        if known and known.roll == roll:
-            if known.status in (WAITING, FAILED):  # it has no result
-                take = known.take
-            elif self._was_emptied(roll, present):
-                roll = self._new_roll()
-            else:  # an index that the camera keeps rewriting replaces its earlier state
-                take = known.take + is_picture
-        self.taken[name] = Taken(roll, take, present[name])
-        return self.taken[name]
+    def place(self, names: Collection[str], present: Mapping[str, str]) -> None:
+        """Find each of these new contents a free place. `present` has the stamp of each file on the card."""
+        roll = max(self._tags, default=0)
+        if not roll or self._is_next_flight(roll, names, present):
+            roll = self._new_roll()
+        for name in names:
+            known = self.files.get(name)
+            take = known.take + bool(known.fingerprint) if known and known.roll == roll else 1
+            self.files[name] = CameraFile(roll, take, present[name])
 
-    def record(self, name: str, taken: Taken) -> None:
-        row = os.fsencode(name), *astuple(taken)
-        self._ledger.run("REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
-        self.taken[name] = taken
+    def record(self, name: str, file: CameraFile) -> None:
+        row = os.fsencode(name), *astuple(file)
+        self._ledger.run("REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        self.files[name] = file
 
-    def result_name(self, name: str, taken: Taken) -> str:
-        again = f"-take{taken.take}" if taken.take > 1 else ""
-        return f"frames/{taken.roll:04}-{self._tags[taken.roll]}{again}/{name}"
+    def result_name(self, name: str, file: CameraFile) -> str:
+        again = f"-take{file.take}" if file.take > 1 else ""
+        return f"frames/{file.roll:04}-{self._tags[file.roll]}{again}/{name}"
 
-    def _was_emptied(self, roll: int, present: Mapping[str, str]) -> bool:
-        earlier = self.taken.copy().items()
-        return not any(taken.roll == roll and present.get(name) == taken.stamp for name, taken in earlier)
+    def _is_next_flight(self, roll: int, names: Collection[str], present: Mapping[str, str]) -> bool:
+        """Whether the roll's pictures have left the card, and the camera's numbers have started again.
+
+        Other files say little, since they are left behind or rewritten all the time. So does one picture of
+        many, which may have been deleted or tagged. Pictures that are moved off as they come count on.
+        """
+        held = {name: file for name, file in self.files.copy().items() if file.roll == roll and file.size}
+        pictures = [name for name in held if held[name].is_picture] or list(held)
+        gone = [name for name in pictures if present.get(name) != held[name].stamp]
+        if not gone or len(gone) < min(2, len(pictures)):
+            return False
+        first = {_series(name): _order(name) for name in sorted(gone, key=_order, reverse=True)}
+        return any(name in held or _order(name) < first.get(_series(name), (0, "")) for name in names)
 
     def _new_roll(self) -> int:
         # The tag keeps apart, in one bucket, the rolls of several drones or of one that was reinstalled.
@@ -82,3 +96,12 @@ class Rolls:
         self._ledger.run("INSERT INTO rolls VALUES (?, ?)", roll, tag)
         self._tags[roll] = tag
         return roll
+
+
+def _series(name: str) -> tuple[PurePosixPath, str]:
+    path = PurePosixPath(name)
+    return path.parent, path.suffix
+
+
+def _order(name: str) -> tuple[int, str]:
+    return len(name), name  # so that 10 comes after 9

@@ -7,20 +7,22 @@ from typing import Any
 from unhaze.errors import UnhazeError
 from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.repository import ModelRepository
-from unhaze_edge.home import Home
+from unhaze_edge.data_folder import DataFolder
 from unhaze_edge.ledger import Ledger
-from unhaze_edge.outbox import count_waiting
+from unhaze_edge.outbox import count_waiting, refusals
 from unhaze_edge.rolls import failures
 
 MAX_FAILURES = 20
 
 
-def read_status(home: Home) -> dict[str, Any]:
+def read_status(data: DataFolder) -> dict[str, Any]:
     """Plain JSON values. What cannot be read is None, and is named in `faults`."""
-    status: dict[str, Any] = dict.fromkeys(("release", "previous", "outbox", "failed", "free_bytes"))
+    status: dict[str, Any] = dict.fromkeys(
+        ("release", "previous", "outbox", "failed", "refused", "free_bytes")
+    )
     faults = []
     try:
-        copy = LocalCopy(home.models)
+        copy = LocalCopy(data.models)
         for key, release in zip(("release", "previous"), copy.releases(), strict=False):
             status[key] = _describe(copy, release)
     except UnhazeError as error:
@@ -28,20 +30,20 @@ def read_status(home: Home) -> dict[str, Any]:
     if status["release"] and not status["release"]["whole"]:
         faults.append("a model's files are damaged: restart the agent, or sync, to mend them")
     try:
-        with closing(Ledger(home.ledger)) as ledger:
+        with closing(Ledger(data.ledger)) as ledger:
             status["outbox"] = dict(zip(("files", "bytes"), count_waiting(ledger), strict=True))
-            failed = failures(ledger)
-        status["failed"] = {"files": len(failed), "first": dict(list(failed.items())[:MAX_FAILURES])}
+            for key, causes in ("failed", failures(ledger)), ("refused", refusals(ledger)):
+                status[key] = {"files": len(causes), "first": dict(list(causes.items())[:MAX_FAILURES])}
     except UnhazeError as error:
         faults.append(str(error))
-    if home.root.is_dir():
-        status["free_bytes"] = shutil.disk_usage(home.root).free
-    running = home.has_agent()
-    agent = home.read_note("agent") if running else None
+    if data.root.is_dir():
+        status["free_bytes"] = shutil.disk_usage(data.root).free
+    running = data.has_agent()
+    agent = data.read_note("agent") if running else None
     return status | {
         "running": running,
         "agent": agent,
-        "last_sync": home.read_note("sync"),
+        "last_sync": data.read_note("sync"),
         "faults": faults,
     }
 
@@ -50,9 +52,9 @@ def packaged_models() -> dict[str, int]:
     return {model.name: model.version for model in ModelRepository().models()}
 
 
-def device_report(home: Home) -> dict[str, Any]:
+def device_report(data: DataFolder) -> dict[str, Any]:
     """For the gateway: the release that the device holds, or an older one that its agent has to stay on."""
-    status = read_status(home)
+    status = read_status(data)
     agent, release = status["agent"], status["release"]
     facts = agent if agent and agent["faults"].get("models") else release
     facts = facts or {"sequence": 0, "models": packaged_models()}

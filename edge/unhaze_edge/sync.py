@@ -14,20 +14,20 @@ from unhaze.models.providers import Providers
 from unhaze.models.releases.keys import read_trusted
 from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.releases.manifest import Manifest
-from unhaze.models.releases.sources import Source, open_source, read_manifest
+from unhaze.models.releases.origins import Origin, open_origin, read_manifest
 from unhaze.models.repository import Model
 from unhaze.models.runtime import verify
 from unhaze_edge.base_station import BaseStation
-from unhaze_edge.home import Home
+from unhaze_edge.data_folder import DataFolder
 from unhaze_edge.status import device_report
 
 log = logging.getLogger(__name__)
 
 
-def open_any_source(location: str, api_key: str | None) -> Source:
+def open_any_origin(location: str, api_key: str | None) -> Origin:
     """A gateway's URL, an s3:// prefix or a folder."""
     is_gateway = location.startswith(("http://", "https://"))
-    return BaseStation(location, api_key) if is_gateway else open_source(location)
+    return BaseStation(location, api_key) if is_gateway else open_origin(location)
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,15 @@ class Synced:
 class Sync:
     """`models` are taken beside the default one. Without any, the device keeps to those that it has."""
 
-    home: Home
-    source: Source
+    data: DataFolder
+    origin: Origin
     trust: Collection[Path]
     models: Collection[str] = ()
 
     def run(self) -> Synced:
         """Raises UnhazeError, after which the old release is in force and downloads are kept to resume."""
         try:
+            self.data.make_private()
             synced = self._update()
         except UnhazeError as error:
             self._tell(error)
@@ -57,15 +58,15 @@ class Sync:
         return synced
 
     def _update(self) -> Synced:
-        copy = LocalCopy(self.home.models)
-        manifest = read_manifest(self.source, read_trusted(self.trust))
+        copy = LocalCopy(self.data.models)
+        manifest = read_manifest(self.origin, read_trusted(self.trust))
         before = copy.releases()[:1]
         held = [name for release in before for name in release.defaults if name in manifest.defaults()]
-        link = _Link(self.source)
+        link = _Link(self.origin)
         release = self._persist(copy, manifest, link, {DEFAULT_MODEL, *(self.models or held)})
         # An agent that could not load the last release still needs the one before it.
-        serving = (self.home.read_note("agent") or {}).get("models", {})
-        copy.prune(serving.items() if self.home.has_agent() else ())
+        serving = (self.data.read_note("agent") or {}).get("models", {})
+        copy.prune(serving.items() if self.data.has_agent() else ())
         return Synced(release, [release] != before, link.received)
 
     def _persist(self, copy: LocalCopy, manifest: Manifest, link: "_Link", names: set[str]) -> Release:
@@ -81,7 +82,7 @@ class Sync:
     def _check(self, model: Model) -> None:
         """Under auto the CPU decides: the agent checks the GPU again, and passes over one that fails."""
         providers = Providers(
-            engine_cache=None if os.environ.get("UNHAZE_ENGINE_CACHE") else self.home.engines
+            engine_cache=None if os.environ.get("UNHAZE_ENGINE_CACHE") else self.data.engines
         )
         provider = "cpu" if providers.choice == "auto" else providers.candidates()[0]
         verify(providers.open_on(model, provider), model)
@@ -89,26 +90,26 @@ class Sync:
     def _tell(self, error: UnhazeError | None) -> None:
         fault = error and {"code": error.code, "message": str(error)}
         clock = datetime.now(timezone.utc).isoformat(timespec="seconds")  # only ever shown
-        self.home.write_note("sync", {"source": self.source.location, "device_time": clock, "error": fault})
-        if isinstance(self.source, BaseStation):
+        self.data.write_note("sync", {"source": self.origin.location, "device_time": clock, "error": fault})
+        if isinstance(self.origin, BaseStation):
             # Most of all after a refusal, so that base sees a device that is in touch and yet behind.
             try:
-                self.source.report(device_report(self.home))
+                self.origin.report(device_report(self.data))
             except UnhazeError as refusal:
                 if not error:
                     log.warning("the gateway did not take the device's report: %s", refusal)
 
 
 class _Link:
-    """A source that notes each file and offset from which something came."""
+    """An origin that notes each file and offset from which something came."""
 
-    def __init__(self, source: Source) -> None:
-        self.location, self._source = source.location, source
+    def __init__(self, origin: Origin) -> None:
+        self.location, self._origin = origin.location, origin
         self.received = 0
         self.fruitful: set[tuple[str, int]] = set()
 
     def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
-        with closing(self._source.read(name, start)) as chunks:
+        with closing(self._origin.read(name, start)) as chunks:
             for chunk in chunks:
                 self.received += len(chunk)
                 self.fruitful.add((name, start))

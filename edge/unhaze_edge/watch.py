@@ -25,7 +25,7 @@ from unhaze.storage.errors import from_os_errors
 from unhaze_edge.arrivals import PATIENCE_SECONDS, Arrivals
 from unhaze_edge.ledger import Ledger
 from unhaze_edge.outbox import Outbox
-from unhaze_edge.rolls import BEGUN, FAILED, WAITING, Rolls, Taken
+from unhaze_edge.rolls import BEGUN, FAILED, WAITING, CameraFile, Rolls
 from unhaze_workers.processors import Processor
 
 log = logging.getLogger(__name__)
@@ -66,10 +66,13 @@ class Watch:
         waiting = [name for name, stamp in self.arrivals.stamps.items() if not rolls.is_done(name, stamp)]
         self.waiting = len(waiting)
         self._next_scan = time.monotonic() + (time.thread_time() - began) / _SCANNING_SHARE
-        # Names that come again go first, so that a new roll begins before other files join it.
-        for name in sorted(waiting, key=lambda name: name not in rolls.taken):
-            if name not in self._in_hand and self._is_ready(name) and (taken := self._place(name)):
-                self._in_hand[name] = self.threads.submit(self._take, name, taken)
+        ready = [name for name in waiting if name not in self._in_hand and self._is_ready(name)]
+        # All are looked at before any is placed, or a card that is mounted anew would seem to be cleared.
+        if new := [name for name in ready if not self._recognise(name)]:
+            rolls.place(new, self.arrivals.stamps)
+        for name in ready:
+            if not (file := rolls.files[name]).is_finished:
+                self._in_hand[name] = self.threads.submit(self._take, name, file)
         for job in ended:  # last, so that a video which does not fit holds up no frame that does
             job.result()
 
@@ -79,44 +82,48 @@ class Watch:
             return False
         return self.arrivals.is_written(name)
 
-    def _place(self, name: str) -> Taken | None:
-        """None for a file that was only touched, or mounted anew."""
-        stamp, known = self.arrivals.stamps[name], self._rolls.taken.get(name)
-        if known and known.stamp == stamp:
-            return known
-        if known and known.status != FAILED and known.fingerprint == self._fingerprint(name, known.size):
-            if not known.is_finished or self._size(name) > known.size:  # a log that has grown
-                return replace(known, stamp=stamp, status=WAITING)
-            self._rolls.record(name, replace(known, stamp=stamp))
-            return None
-        return self._rolls.place(name, bool(known) and self._is_picture(name), self.arrivals.stamps)
+    def _recognise(self, name: str) -> bool:
+        """Whether the file keeps its place, which it does only if it still holds all that it held."""
+        stamp, known = self.arrivals.stamps[name], self._rolls.files.get(name)
+        if not known or known.stamp == stamp:
+            return bool(known)
+        if known.fingerprint != self._fingerprint(name, known.size):
+            return False
+        is_only_touched = known.is_finished and known.status != FAILED and self._size(name) == known.size
+        status = known.status if is_only_touched else WAITING
+        self._rolls.record(name, replace(known, stamp=stamp, status=status))
+        return True
 
-    def _take(self, name: str, taken: Taken) -> None:
-        size = self._size(name)
-        with self.outbox.room(size * (_GROWTH if self._is_picture(name) else 1)):
+    def _take(self, name: str, file: CameraFile) -> None:
+        size, is_picture = self._size(name), self._is_picture(name)
+        with self.outbox.room(size * (_GROWTH if is_picture else 1)):
             # What was in hand when the agent died may be what killed it.
-            alone, options = taken.status == BEGUN, self.options()
-            taken = replace(taken, status=BEGUN, size=size, fingerprint=self._fingerprint(name, size))
-            self._rolls.record(name, taken)
+            alone, options = file.status == BEGUN, self.options()
+            fingerprint = self._fingerprint(name, size) if size else ""
+            if self.arrivals.stamp(name) != file.stamp:
+                return
+            begun = replace(file, status=BEGUN, size=size, fingerprint=fingerprint, is_picture=is_picture)
+            self._rolls.record(name, begun)
             try:
-                result = self._make_result(name, taken, options, alone)
-            except UnhazeError:
-                self._rolls.record(name, replace(taken, status=WAITING))
+                result = self._make_result(name, file, options, alone)
+            except UnhazeError:  # its result may be in place all the same
+                self._rolls.record(name, replace(begun, status=WAITING))
                 raise
-        if result and result.status == FAILED and self._doubted.get(name) != taken.stamp:
-            self._doubted[name], result = taken.stamp, None  # the camera may only have paused
+        if result and result.status == FAILED and self._doubted.get(name) != file.stamp:
+            self._doubted[name], result = file.stamp, None  # the camera may only have paused
         if not result:
-            self._rolls.record(name, replace(taken, status=WAITING))
+            self._rolls.record(name, replace(file, status=WAITING))
             return
         self._doubted.pop(name, None)
+        ended = begun if result.has_output else file
         self._rolls.record(
-            name, replace(taken, status=result.status, message=printable(result.message or ""))
+            name, replace(ended, status=result.status, message=printable(result.message or ""))
         )
         level = logging.WARNING if result.status == FAILED else logging.INFO
         log.log(level, "a file is %s", result.status, extra={"file": name, "code": result.code})
         self.on_file(result)
 
-    def _make_result(self, name: str, taken: Taken, options: Options, alone: bool) -> FileResult | None:
+    def _make_result(self, name: str, file: CameraFile, options: Options, alone: bool) -> FileResult | None:
         """None if the file changed meanwhile, since its result may then be of half of it."""
         with from_os_errors(str(self.work)):
             self.work.mkdir(exist_ok=True)
@@ -124,10 +131,10 @@ class Watch:
                 staging = LocalStorage(folder)
                 task = FileTask(self.arrivals.storage, staging, name, options)
                 result = cast(FileResult, self.processor.process(task, alone=alone))
-                if self.arrivals.stamp(name) != taken.stamp:
+                if self.arrivals.stamp(name) != file.stamp:
                     return None
                 if result.has_output:
-                    self.outbox.add(self._rolls.result_name(name, taken), staging.path(name))
+                    self.outbox.add(self._rolls.result_name(name, file), staging.path(name))
         return result
 
     def _size(self, name: str) -> int:

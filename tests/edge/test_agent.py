@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from stat import S_IMODE
 
 import numpy as np
 import pytest
@@ -11,15 +13,19 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.support.edge import Agent, edge, frame, status, sync, version_in
 from tests.support.gateway import environment, problem
+from tests.support.mosaics import read_tiff, write_tiff
 from tests.support.pictures import hazy_picture
 from tests.support.programs import require_program
 from tests.support.publishing import Published, altered, version_seen, write_version
 from tests.support.servers import Minio, wait_for
+from unhaze.core.options import DECLARED
 from unhaze.models.engines import EngineCache
 from unhaze.models.releases import keys
 from unhaze.models.releases.manifest import sign
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import open_storage
+from unhaze_cli.edge import serve
+from unhaze_edge.data_folder import DataFolder
 
 
 def test_the_whole_story(tmp_path, monkeypatch):
@@ -145,6 +151,32 @@ def test_the_previous_release_serves_if_the_new_one_no_longer_loads(base, agent)
     sync(base, agent.data_dir)
     wait_for(lambda: agent.serving() == 2)
     assert not status(agent.data_dir)["faults"]
+
+
+@pytest.mark.parametrize("mode", [None, 0o755], ids=["new", "as 0.1.0 left it"])
+@pytest.mark.parametrize("first", ["sync", "serve"])
+def test_other_users_cannot_enter_the_data_folder(base, tmp_path, mode, first):
+    data = tmp_path / "data"
+    if mode:
+        data.mkdir(mode)
+    if first == "sync":
+        sync(base, data)
+    with DataFolder(data).claim() if first == "serve" else nullcontext():
+        assert S_IMODE(data.stat().st_mode) == (0o750 if mode else 0o700)
+
+
+def test_the_camera_folder_takes_every_option(agent, tmp_path):
+    flags = {flag.name: flag.envvar for flag in serve.params}
+    assert all(flags[name].startswith("UNHAZE_EDGE_") for name in DECLARED)
+    picture = hazy_picture(80, 60)
+    write_tiff(agent.camera / "a.tif", np.dstack([picture, picture]), photometric="minisblack")
+    for version in 4, 5:
+        agent.settings["model_repository"] = write_version(tmp_path / "models", version)
+    options = {"edge_bands": "4,5,6", "edge_model_version": 4, "edge_strength": 0.5}
+    agent.settings |= options | {"edge_watch": agent.camera}
+    agent.start()
+    [result] = map(read_tiff, wait_for(lambda: [*agent.data_dir.glob("results/frames/*/a.tif")]))
+    assert (version_seen(picture, result[..., :3]), version_seen(picture, result[..., 3:])) == (0, 2)
 
 
 def test_the_agent_imports_nothing_that_it_does_not_use():

@@ -12,7 +12,7 @@ from unhaze.models.releases.publish import Publisher
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import StorageUnavailableError
 from unhaze_edge.base_station import BaseStation
-from unhaze_edge.home import AgentRunningError, Home
+from unhaze_edge.data_folder import AgentRunningError, DataFolder
 from unhaze_edge.sync import Sync
 
 
@@ -38,13 +38,13 @@ def test_a_device_takes_only_the_models_it_uses_and_keeps_to_its_choice(base, de
 
 
 def test_it_keeps_the_previous_version_and_one_that_an_agent_is_held_on(base, device):
-    with Home(device).claim():
-        Home(device).write_note("agent", {"models": {"fast": 1}})
+    with DataFolder(device).claim():
+        DataFolder(device).write_note("agent", {"models": {"fast": 1}})
         for version in 1, 2, 3, 4:
             base.publish(version)
             sync(base, device)
         assert held(device) == {"fast": [1, 3, 4]}
-        with pytest.raises(AgentRunningError), Home(device).claim():
+        with pytest.raises(AgentRunningError), DataFolder(device).claim():
             pass
     sync(base, device)
     assert held(device) == {"fast": [3, 4]}
@@ -66,7 +66,7 @@ def test_a_version_that_fails_its_check_on_the_device_is_not_switched_to(base, d
     base.publish(2)
     monkeypatch.setattr("unhaze.models.runtime.MAX_DRIFT_LEVELS", -1)
     with pytest.raises(ModelError):
-        Sync(Home(device), base.source, [base.trust]).run()
+        Sync(DataFolder(device), base.source, [base.trust]).run()
     assert held(device) == {"fast": [1]}
 
 
@@ -103,7 +103,7 @@ def poor_link(base):
 def test_a_link_that_stalls_halfway_leaves_the_old_model_and_resumes(base, device, poor_link, has_ranges):
     sync(base, device)
     total = sum(blob.size for blob in base.publish(2).versions["fast"][2].values())
-    syncer, poor_link.budget = Sync(Home(device), poor_link.station, [base.trust]), total // 2
+    syncer, poor_link.budget = Sync(DataFolder(device), poor_link.station, [base.trust]), total // 2
     with pytest.raises(StorageUnavailableError):
         syncer.run()
     assert status(device)["release"] == {"sequence": 1, "models": {"fast": 1}, "whole": True}
@@ -114,7 +114,7 @@ def test_a_link_that_stalls_halfway_leaves_the_old_model_and_resumes(base, devic
 
 def test_one_sync_outlasts_a_link_that_keeps_breaking(base, device, poor_link):
     poor_link.most = 1000
-    assert Sync(Home(device), poor_link.station, [base.trust]).run().release.defaults == {"fast": 1}
+    assert Sync(DataFolder(device), poor_link.station, [base.trust]).run().release.defaults == {"fast": 1}
 
 
 def test_a_kill_at_each_step_leaves_a_whole_model(tmp_path):
@@ -136,5 +136,5 @@ def test_a_disk_that_fills_ends_the_sync_with_the_old_model_and_the_next_one_res
         full.setattr("os.fsync", fill)
         assert "No space left" in sync(base, device).output
     assert status(device)["release"] == {"sequence": 1, "models": {"fast": 1}, "whole": True}
-    assert Sync(Home(device), base.source, [base.trust]).run().fetched_bytes < total
+    assert Sync(DataFolder(device), base.source, [base.trust]).run().fetched_bytes < total
     assert held(device) == {"fast": [1, 2]}

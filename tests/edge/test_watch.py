@@ -1,4 +1,6 @@
 import os
+import random
+import shutil
 import sys
 from concurrent.futures import Future
 from contextlib import suppress
@@ -111,7 +113,88 @@ def test_a_name_that_comes_again_replaces_no_picture(flight):
     assert {name: version_in(results.pop(name), seed) for name, seed in seeds.items()} == dict.fromkeys(
         seeds, 2
     )
-    assert results == {"0001/geo.txt": b"first", "0002/geo.txt": b"rewritten"}
+    assert results == {
+        "0001/geo.txt": b"first",
+        "0002/geo.txt": b"second",
+        "0002-take2/geo.txt": b"rewritten",
+    }
+
+
+def card(numbers, flight):
+    """What a camera writes in one flight: the same names each time, with other content."""
+    pictures = {f"DCIM/100/DJI_{number:04}.png": frame(10 * flight + number) for number in numbers}
+    return {f"DCIM/100/DJI.{kind}": f"{kind} {flight}".encode() for kind in ("MRK", "SRT")} | pictures
+
+
+@pytest.mark.parametrize("left", [b"index", frame(99)], ids=["index", "picture"])
+@pytest.mark.parametrize("watched", [True, False], ids=["file by file", "while the agent is off"])
+@pytest.mark.parametrize("first", [(1, 2), (3, 4)], ids=["from 1", "from 3"])
+def test_a_card_that_is_cleared_but_for_one_file_begins_a_roll(flight, left, watched, first):
+    before = flight.shoot(card(first, 1) | {"MISC/left.png": left})
+    shutil.rmtree(flight.camera / "DCIM")
+    second = card((1, 2, 3), 2)
+    if watched:
+        for name in [name for name in second if name.endswith(".png")]:
+            flight.shoot({name: second.pop(name)})
+    else:
+        flight.restart()
+    results = flight.shoot(second)
+    assert before.items() <= results.items()
+    assert results.keys() - before.keys() == {f"0002/{name}" for name in card((1, 2, 3), 2)}
+
+
+def test_sidecars_that_come_before_the_next_flights_pictures_go_with_them(flight):
+    before = flight.shoot(card((1, 2), 1) | {"MISC/index": b"left"})
+    shutil.rmtree(flight.camera / "DCIM")
+    for name, data in card((1, 2, 3), 2).items():
+        results = flight.shoot({name: data})
+    assert before.items() <= results.items()
+    assert results.keys() - before.keys() == {f"0002/{name}" for name in card((1, 2, 3), 2)}
+
+
+@pytest.mark.parametrize("seconds", [4, 2 * PATIENCE_SECONDS])
+@pytest.mark.parametrize("name", ["1.png", "1.MRK"])
+def test_a_reused_name_that_is_made_empty_and_filled_later_replaces_nothing(flight, name, seconds):
+    before = flight.shoot({"1.png": frame(1), "2.png": frame(2), "1.MRK": b"first", "index": b"left"})
+    flight.shoot({name: b""}, seconds)
+    flight.shoot()
+    flight.restart()
+    results = flight.shoot({name: frame(3) if name == "1.png" else b"second"})
+    assert before.items() <= results.items()
+    [added] = results.keys() - before.keys()
+    assert version_in(results[added], 3) == 2 if name == "1.png" else results[added] == b"second"
+
+
+def test_pictures_that_are_moved_off_the_card_stay_in_one_roll(flight):
+    for number in range(8, 12):
+        results = flight.shoot({f"{number}.png": frame(number)})
+        (flight.camera / f"{number}.png").unlink()
+    assert {name[:5] for name in results} == {"0001/"}
+
+
+def test_a_card_that_is_mounted_anew_is_not_taken_for_a_cleared_one(flight):
+    flight.shoot(card((1, 2), 1))
+    for path in flight.camera.rglob("*.*"):
+        os.utime(path, (0, 0))
+    assert {name[:4] for name in flight.shoot(card((3,), 2))} == {"0001"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_the_camera_does_a_result_only_ever_grows(flight, seed):
+    rng, before = random.Random(seed), {}
+    for _ in range(40):
+        path = flight.camera / rng.choice(["a.log", "b.log", "c.log"])
+        old = path.read_bytes() if path.exists() else b""
+        path.write_bytes(rng.choice([b"", old, old + rng.randbytes(4), rng.randbytes(4)]))
+        if rng.random() < 0.2:
+            path.unlink()
+        if rng.random() < 0.2:
+            flight.restart()
+        results = flight.shoot(seconds=rng.choice([0, 1, 1, 2 * PATIENCE_SECONDS]))
+        assert all(results[name].startswith(data) for name, data in before.items())
+        before = results
+    results = flight.shoot(seconds=2 * PATIENCE_SECONDS)
+    assert {path.read_bytes() for path in flight.camera.iterdir()} <= set(results.values())
 
 
 def test_a_file_that_was_in_hand_at_a_crash_is_tried_in_a_process_of_its_own(flight):

@@ -168,7 +168,7 @@ def test_triton_follows_a_release_and_its_rollback_from_the_verified_copy(tmp_pa
     def synced():
         result = CliRunner().invoke(main, [*sync, "--triton", server.url])
         assert result.exit_code == 0, result.output
-        dehazer.follower.poll()
+        dehazer.updater.poll()
         return version_seen(picture, through_ensemble(server, "fast", picture[None])[0]), serving(dehazer)
 
     base.publisher.publish(with_ensemble(tmp_path / "one", 1))
@@ -178,8 +178,8 @@ def test_triton_follows_a_release_and_its_rollback_from_the_verified_copy(tmp_pa
         closing(ServiceDehazer(base.settings(tmp_path / "gateway", triton=server.url))) as dehazer,
     ):
         base.publisher.publish(with_ensemble(tmp_path / "two", 2))
-        dehazer.follower.poll()
-        assert (serving(dehazer), dehazer.follower.error.code) == (1, "triton_unavailable")
+        dehazer.updater.poll()
+        assert (serving(dehazer), dehazer.updater.error.code) == (1, "triton_unavailable")
         assert synced() == (2, 2)
         base.publisher.rollback()
         assert synced() == (1, 1)

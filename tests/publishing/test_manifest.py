@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from unhaze.models.releases.errors import ManifestError, ReplayError, RepositoryError, SignatureError
 from unhaze.models.releases.manifest import Blob, Default, Manifest, sign, verify
-from unhaze.models.releases.sources import read_manifest
+from unhaze.models.releases.origins import read_manifest
 
 KEY, OTHER = (Ed25519PrivateKey.from_private_bytes(bytes([seed] * 32)) for seed in (1, 2))
 TRUSTED = [KEY.public_key()]

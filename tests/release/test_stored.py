@@ -81,9 +81,11 @@ def test_a_published_repository_and_its_copy_go_on_to_new_releases(unpack, tmp_p
 def test_a_drone_keeps_its_models_its_outbox_and_its_place_on_the_card(unpack, tmp_path, minio):
     unpack("drone")
     data, card, bucket = tmp_path / "data", tmp_path / "card", minio.new_bucket()
+    ledger = (data / "ledger.sqlite").read_bytes()
     held, results = status(data), read_tree(data / "results")
     assert [held[key]["models"] for key in ("release", "previous")] == [{"fast": 2}, {"fast": 1}]
     assert (held["faults"], held["outbox"]["files"], held["last_sync"]["error"]) == ([], 3, None)
+    assert ledger == (data / "ledger.sqlite").read_bytes(), "only the agent may migrate its ledger"
     synced = edge("sync", "--from", "published", "--trust", "signing.pub", "--data-dir", data)
     assert "; 0 bytes fetched" in synced.output
 
@@ -96,3 +98,15 @@ def test_a_drone_keeps_its_models_its_outbox_and_its_place_on_the_card(unpack, t
     uploaded = read_tree(bucket)
     assert version_in(uploaded.pop(max(results).replace("marks.MRK", "DJI_0002.PNG")), 2) == 2
     assert uploaded == results
+
+
+def test_a_drone_tells_its_next_flight_from_the_last_one_that_it_recorded(unpack, tmp_path):
+    unpack("drone")
+    data, card = tmp_path / "data", tmp_path / "card"
+    before = read_tree(data / "results")
+    write_tree(card, {"DCIM/DJI_0001.PNG": frame(3)})  # the card was cleared, but for marks.MRK
+    with Agent(edge_watch=card) as agent:
+        agent.data_dir = data
+        agent.start()
+        wait_for(lambda: list(data.glob("results/frames/0003-*/DCIM/DJI_0001.PNG")))
+    assert before.items() < read_tree(data / "results").items()

@@ -12,8 +12,8 @@ from tests.support.pictures import hazy_picture
 from unhaze.core.options import Options
 from unhaze.deployment import ModelSettings
 from unhaze.models.releases import keys
+from unhaze.models.releases.origins import open_origin, read_manifest
 from unhaze.models.releases.publish import Publisher
-from unhaze.models.releases.sources import open_source, read_manifest
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import open_storage
 from unhaze_training.export.triton import field_config
@@ -54,7 +54,7 @@ class Published:
         self.key = folder / "key"
         self.trust = keys.generate(self.key)
         self.publisher = Publisher(self.location, keys.read_private(self.key))
-        self.storage, self.source = open_storage(self.location), open_source(self.location)
+        self.storage, self.source = open_storage(self.location), open_origin(self.location)
 
     def publish(self, version, name="fast"):
         made = self.folder / f"made-{name}-{version}"
@@ -66,7 +66,7 @@ class Published:
         return read_manifest(self.source, keys.read_trusted([self.trust]))
 
     def settings(self, copy_dir, **more):
-        """They never poll by themselves: call `dehazer.follower.poll()`."""
+        """They never poll by themselves: call `dehazer.updater.poll()`."""
         defaults = {"models": self.location, "trust": (self.trust,), "poll_seconds": 3600}
         return ModelSettings(copy_dir=copy_dir, **defaults | more)
 

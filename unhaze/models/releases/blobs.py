@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unhaze.models.releases.errors import AlteredFileError, IncompleteFileError
 from unhaze.models.releases.manifest import Blob
-from unhaze.models.releases.sources import FolderSource, Source
+from unhaze.models.releases.origins import FolderOrigin, Origin
 from unhaze.storage import MissingFileError
 
 PARTIAL_SUFFIX = ".part"
@@ -26,38 +26,38 @@ def holds(path: Path, blob: Blob) -> bool:
     """Whether a local file is exactly this blob."""
     if not path.is_file() or path.stat().st_size != blob.size:
         return False
-    return measure(FolderSource(str(path.parent)).read(path.name)) == blob
+    return measure(FolderOrigin(str(path.parent)).read(path.name)) == blob
 
 
-def download(source: Source, blob: Blob, target: Path) -> None:
+def download(origin: Origin, blob: Blob, target: Path) -> None:
     """Bring a blob to `target`, going on from whatever an earlier call left beside it.
 
-    Raises AlteredFileError, IncompleteFileError, the source's StorageError, or OSError.
+    Raises AlteredFileError, IncompleteFileError, the origin's StorageError, or OSError.
     """
     partial = target.with_suffix(PARTIAL_SUFFIX)
-    # What was kept may be wrong, as after a power cut, so the source is blamed only for a fresh download.
+    # What was kept may be wrong, as after a power cut, so the origin is blamed only for a fresh download.
     for _ in range(2 if partial.exists() else 1):
-        _extend(partial, source, blob)
+        _extend(partial, origin, blob)
         if holds(partial, blob):
             partial.replace(target)
             return
         partial.unlink()
-    raise AlteredFileError(f"{blob.name} at {source.location} is not what the manifest says")
+    raise AlteredFileError(f"{blob.name} at {origin.location} is not what the manifest says")
 
 
-def _extend(partial: Path, source: Source, blob: Blob) -> None:
+def _extend(partial: Path, origin: Origin, blob: Blob) -> None:
     with partial.open("ab") as file:
         try:
             if file.tell() < blob.size:
-                with closing(source.read(blob.name, file.tell())) as chunks:
+                with closing(origin.read(blob.name, file.tell())) as chunks:
                     while file.tell() <= blob.size and (chunk := next(chunks, b"")):
                         file.write(chunk)
                         file.flush()
         except MissingFileError as error:
-            raise IncompleteFileError(f"{blob.name} is missing from {source.location}") from error
+            raise IncompleteFileError(f"{blob.name} is missing from {origin.location}") from error
         finally:
             os.fsync(file.fileno())
         if file.tell() < blob.size:
             raise IncompleteFileError(
-                f"{blob.name} at {source.location} ends after {file.tell():,} of {blob.size:,} bytes"
+                f"{blob.name} at {origin.location} ends after {file.tell():,} of {blob.size:,} bytes"
             )

@@ -20,7 +20,7 @@ from unhaze.errors import ModelError, UnknownModelError
 from unhaze.models.releases.blobs import download, holds
 from unhaze.models.releases.errors import RepositoryError
 from unhaze.models.releases.manifest import Blob, Files, Manifest, Version, is_triton_file
-from unhaze.models.releases.sources import Source
+from unhaze.models.releases.origins import Origin
 from unhaze.models.repository import Model, read_model
 from unhaze.storage import StorageUnavailableError
 from unhaze.storage.atomic import flush_folder, make_folder, write_atomic
@@ -70,23 +70,23 @@ class LocalCopy:
         )
 
     def update(
-        self, manifest: Manifest, source: Source, check: Callable[[Model], object], only: Collection[str] = ()
+        self, manifest: Manifest, origin: Origin, check: Callable[[Model], object], only: Collection[str] = ()
     ) -> Release:
         """Fetch a manifest's default versions, let `check` raise for any that is new, and then switch.
 
         `only` chooses models. After any error the old release is still in force, and downloads are kept.
         """
         if unknown := set(only) - manifest.defaults().keys():
-            raise UnknownModelError(f"{source.location} has no model {', '.join(sorted(unknown))}")
+            raise UnknownModelError(f"{origin.location} has no model {', '.join(sorted(unknown))}")
         new = Release(manifest, manifest.defaults(only))
         with self._changing():
             history = self.releases()
             if history:
                 manifest.check_follows(history[0].manifest)
-            models = [self.hold(manifest, *version, source) for version in new.defaults.items()]
+            models = [self.hold(manifest, *version, origin) for version in new.defaults.items()]
             triton = _triton_files(new)
             for blob in triton.values():
-                self._fetch(blob, source)
+                self._fetch(blob, origin)
             if history[:1] != [new]:
                 in_force = history[0].defaults if history else {}
                 for model in models:
@@ -97,14 +97,14 @@ class LocalCopy:
             self._lay_out(triton, new.defaults)
         return new
 
-    def hold(self, manifest: Manifest, name: str, version: int, source: Source | None = None) -> Model:
+    def hold(self, manifest: Manifest, name: str, version: int, origin: Origin | None = None) -> Model:
         """A version of the manifest, with every file checked. What is absent or damaged is put back.
 
-        Raises ModelError if that needs a source and there is none.
+        Raises ModelError if that needs an origin and there is none.
         """
         folder, files = self._folder(name, version), manifest.versions[name][version]
         if not _is_whole(folder, files):
-            if source is None:  # it fails here, rather than after the wait for another process's download
+            if origin is None:  # it fails here, rather than after the wait for another process's download
                 for blob in files.values():
                     self._fetch(blob, None)
             with self._changing():
@@ -116,8 +116,8 @@ class LocalCopy:
                             path.startswith(f"{folder.parent.name}/")
                             and not (self.repository / path).exists()
                         ):
-                            self._place(self._fetch(blob, source), self.repository / path)
-                    self._install(folder, {path: self._fetch(blob, source) for path, blob in files.items()})
+                            self._place(self._fetch(blob, origin), self.repository / path)
+                    self._install(folder, {path: self._fetch(blob, origin) for path, blob in files.items()})
         return read_model(name, version, folder)
 
     def prune(self, keep: Iterable[Version] = ()) -> set[str]:
@@ -164,12 +164,12 @@ class LocalCopy:
         except OSError as error:
             raise StorageUnavailableError(f"{self.root} cannot be updated: {error}") from error
 
-    def _fetch(self, blob: Blob, source: Source | None) -> Path:
+    def _fetch(self, blob: Blob, origin: Origin | None) -> Path:
         path = self._blobs / blob.sha256
         if not holds(path, blob):
-            if source is None:
+            if origin is None:
                 raise ModelError(f"a model's file is damaged or missing in {self.root}: sync it again")
-            download(source, blob, path)
+            download(origin, blob, path)
         return path
 
     def _clean_scratch(self) -> Path:

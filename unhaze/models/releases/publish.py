@@ -18,7 +18,7 @@ from unhaze.models.releases.manifest import (
     is_triton_file,
     sign,
 )
-from unhaze.models.releases.sources import FolderSource, open_source, read_manifest
+from unhaze.models.releases.origins import FolderOrigin, open_origin, read_manifest
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import LocalStorage, MissingFileError, Storage, is_s3, open_storage
 
@@ -35,7 +35,7 @@ class Publisher:
     def __init__(
         self, location: str, key: Ed25519PrivateKey, earlier_keys: Sequence[Ed25519PublicKey] = ()
     ) -> None:
-        self._source = open_source(location)
+        self._origin = open_origin(location)
         self._storage: Storage = (
             open_storage(location) if is_s3(location) else LocalStorage(location, durable=True)
         )
@@ -81,7 +81,7 @@ class Publisher:
         """Publish the defaults from before the last release, under a higher sequence number."""
         old = self._published()
         if not old or len(old.releases) < 2:
-            raise PublishError(f"{self._source.location} has no earlier release to return to")
+            raise PublishError(f"{self._origin.location} has no earlier release to return to")
         new = replace(old, releases=old.releases[:-1])
         for name, default in new.releases[-1].items():
             blobs = [*new.versions[name][default.version].values(), *default.triton.values()]
@@ -93,7 +93,7 @@ class Publisher:
 
     def _published(self) -> Manifest | None:
         try:
-            return read_manifest(self._source, self._trusted)
+            return read_manifest(self._origin, self._trusted)
         except MissingFileError:
             return None
         except SignatureError as error:
@@ -101,13 +101,13 @@ class Publisher:
 
     def _is_signed_by_our_key(self) -> bool:
         try:
-            return bool(read_manifest(self._source, self._trusted[:1]))
+            return bool(read_manifest(self._origin, self._trusted[:1]))
         except SignatureError:
             return False
 
     def _has(self, blob: Blob) -> bool:
         try:
-            return measure(self._source.read(blob.name)) == blob
+            return measure(self._origin.read(blob.name)) == blob
         except MissingFileError:
             return False
 
@@ -129,7 +129,7 @@ class Publisher:
 
 def _scan(root: Path, paths: Iterable[Path], uploads: dict[Blob, Path]) -> Files:
     """The files among `paths`, which are added to `uploads`. Hidden ones, like .DS_Store, are left out."""
-    folder, files = FolderSource(str(root)), {}
+    folder, files = FolderOrigin(str(root)), {}
     for path in sorted(filter(Path.is_file, paths)):
         name = path.relative_to(root).as_posix()
         if "/." not in f"/{name}":

@@ -8,9 +8,9 @@ from tests.support.publishing import Published, altered, halved, serving, write_
 from tests.support.servers import wait_for
 from unhaze.deployment import ModelSettings
 from unhaze.errors import InvalidOptionError, TemporaryError, UnknownModelError
-from unhaze.models.releases import follower, keys, publish
+from unhaze.models.releases import keys, publish, updater
 from unhaze.models.releases.errors import AlteredFileError, SignatureError
-from unhaze.models.releases.following import FollowingRepository
+from unhaze.models.releases.live_repository import LiveRepository
 from unhaze.models.releases.local import LocalCopy
 from unhaze.models.releases.retries import Retries
 from unhaze.models.repository import ModelRepository
@@ -21,11 +21,11 @@ def test_a_release_is_warm_before_it_serves_and_a_rollback_returns(anywhere, fol
     dehazer = follow(anywhere)
     anywhere.publish(2)
     assert serving(dehazer) == 1
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert 2 in [model.version for model in dehazer.loaded.models()]
     assert (serving(dehazer), dehazer.sequence) == (2, 2)
     anywhere.publisher.rollback()
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert (serving(dehazer), serving(dehazer, version=2), dehazer.sequence) == (1, 2, 3)
     assert [model.version for model in dehazer.repository.models()] == [1]
 
@@ -38,10 +38,10 @@ def test_a_spoilt_version_never_serves_until_it_is_mended(anywhere, follow, spoi
     dehazer = follow(anywhere)
     anywhere.publish_spoilt(2, spoil)
     for _ in range(2):
-        dehazer.follower.poll()
-    assert (serving(dehazer), dehazer.follower.error.code) == (1, code)
+        dehazer.updater.poll()
+    assert (serving(dehazer), dehazer.updater.error.code) == (1, code)
     assert dehazer.loaded.refusals() == {("", code): 1}
-    with pytest.raises(type(dehazer.follower.error)):
+    with pytest.raises(type(dehazer.updater.error)):
         serving(dehazer, version=2)
     anywhere.publish(2)
     assert serving(follow(anywhere)) == 2
@@ -49,7 +49,7 @@ def test_a_spoilt_version_never_serves_until_it_is_mended(anywhere, follow, spoi
 
 def test_a_request_pinned_to_a_packaged_version_outlasts_the_first_release(published, tmp_path):
     copy, packaged = LocalCopy(tmp_path / "copy"), ModelRepository(write_version(tmp_path / "packaged", 5))
-    repository = FollowingRepository(copy, packaged, None, lambda: None)
+    repository = LiveRepository(copy, packaged, None, lambda: None)
     pinned = repository.resolve("fast")
     repository.release = copy.update(published.manifest(), published.source, lambda model: None)
     assert repository.resolve("fast").version == 1
@@ -61,9 +61,9 @@ def test_a_forged_or_replayed_manifest_leaves_the_old_model_serving(published, f
     published.publish(2)
     dehazer = follow(published)
     published.edit_manifest('"sequence":2', '"sequence":3')
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     published.storage.write("manifest.json", first)
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert dehazer.loaded.refusals() == {("", "bad_signature"): 1, ("", "replayed_manifest"): 1}
     assert serving(dehazer) == serving(follow(published)) == 2
 
@@ -72,12 +72,12 @@ def test_a_signed_version_that_drifts_here_is_refused_and_counted(published, fol
     dehazer = follow(published)
     monkeypatch.setattr(publish, "verify_on_cpu", lambda model: None)
     published.publisher.publish(ModelRepository(write_version(tmp_path / "drifting", 2, levels=30)))
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert serving(dehazer) == 1
     assert dehazer.loaded.refusals() == {("fast", "model_output_invalid"): 1}
     published.publish(3)
-    dehazer.follower.poll()
-    assert (serving(dehazer), dehazer.follower.error) == (3, None)
+    dehazer.updater.poll()
+    assert (serving(dehazer), dehazer.updater.error) == (3, None)
 
 
 def test_with_nothing_verified_a_start_fails_rather_than_serve_other_models(published, follow, tmp_path):
@@ -128,18 +128,18 @@ def test_versions_are_pruned_only_when_no_job_names_them(published, follow, tmp_
     def database_is_away():
         raise TemporaryError
 
-    monkeypatch.setattr(follower, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(updater, "IDLE_SECONDS", 0)
     dehazer, on_disk = follow(published), ModelRepository(tmp_path / "copy/repository")
     dehazer.keep(lambda: {("fast", 1)})
     for version in (2, 3, 4):
         published.publish(version)
-        dehazer.follower.poll()
+        dehazer.updater.poll()
     assert on_disk.versions("fast") == [1, 3, 4]
     dehazer.keep(database_is_away)
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert on_disk.versions("fast") == [1, 3, 4]
     dehazer.keep(set)
-    dehazer.follower.poll()
+    dehazer.updater.poll()
     assert on_disk.versions("fast") == [3, 4]
     assert [model.version for model in dehazer.loaded.models()] == [4]
 
@@ -149,8 +149,8 @@ def test_replicas_share_one_copy(published, follow):
         replicas = list(threads.map(lambda _: follow(published), range(4)))
         for version in (2, 3, 4):
             published.publish(version)
-            list(threads.map(lambda replica: replica.follower.poll(), replicas))
-            assert [(serving(r), r.follower.error) for r in replicas] == [(version, None)] * 4
+            list(threads.map(lambda replica: replica.updater.poll(), replicas))
+            assert [(serving(r), r.updater.error) for r in replicas] == [(version, None)] * 4
     assert serving(replicas[0], version=1) == 1
 
 

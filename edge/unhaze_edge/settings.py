@@ -7,7 +7,7 @@ from unhaze.core.options import Options
 
 
 @dataclass(frozen=True)
-class Duties:
+class AgentSettings:
     """docs/edge.md says what each one means."""
 
     options: Options = field(default_factory=Options)

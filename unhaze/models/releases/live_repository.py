@@ -6,27 +6,27 @@ from collections.abc import Callable
 from unhaze.errors import ModelError, UnknownModelError
 from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.releases.manifest import Manifest, Version
-from unhaze.models.releases.sources import Source
+from unhaze.models.releases.origins import Origin
 from unhaze.models.repository import Model, ModelRepository
 
 
-class FollowingRepository(ModelRepository):
+class LiveRepository(ModelRepository):
     """Its defaults are those of `release`, or those of `fallback` until there is one.
 
     Any other published version can be asked for by number, and is fetched if need be: a replica must serve
-    what a gateway chose, whether that is ahead of it or behind. `read_newest` gives the source's manifest.
+    what a gateway chose, whether that is ahead of it or behind. `read_newest` gives the origin's manifest.
     """
 
     def __init__(
         self,
         copy: LocalCopy,
         fallback: ModelRepository,
-        source: Source | None,
+        origin: Origin | None,
         read_newest: Callable[[], Manifest | None],
     ) -> None:
         super().__init__(copy.repository)
         self.release: Release | None = None
-        self._copy, self._fallback, self._source, self._read_newest = copy, fallback, source, read_newest
+        self._copy, self._fallback, self._origin, self._read_newest = copy, fallback, origin, read_newest
         self._asked: dict[Version, float] = {}
         # Work that was pinned to one of the fallback's versions must outlast the first release's arrival.
         self._from_fallback: dict[Version, Model] = {}
@@ -61,14 +61,14 @@ class FollowingRepository(ModelRepository):
             try:
                 model = self.hold(manifest, name, version)
             except ModelError as error:
-                if self._source or release.defaults.get(name) == version:
+                if self._origin or release.defaults.get(name) == version:
                     raise
                 raise UnknownModelError(f"version {version} of model {name!r} is not held here") from error
         self._asked[name, version] = time.monotonic()
         return model
 
     def hold(self, manifest: Manifest, name: str, version: int) -> Model:
-        model = self._copy.hold(manifest, name, version, self._source)
+        model = self._copy.hold(manifest, name, version, self._origin)
         _ = model.digest  # read now, in case another process prunes the file
         self._models[name, version] = model
         return model

@@ -1,20 +1,20 @@
 """Keeps a process on the newest sound release: verify, load, warm, and only then switch."""
 
 import logging
-import threading
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
+from unhaze.core.background import BackgroundLoop
 from unhaze.core.options import DEFAULT_MODEL
 from unhaze.errors import ModelError, TemporaryError, UnhazeError
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.releases.errors import RepositoryError
-from unhaze.models.releases.following import FollowingRepository
 from unhaze.models.releases.keys import read_trusted
+from unhaze.models.releases.live_repository import LiveRepository
 from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.releases.manifest import Manifest, Version
+from unhaze.models.releases.origins import Origin, read_manifest
 from unhaze.models.releases.retries import Retries
-from unhaze.models.releases.sources import Source, read_manifest
 from unhaze.models.repository import Model, ModelRepository
 from unhaze.storage import StorageError
 
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 600.0
 
 
-class Follower:
-    """Without a source it follows the copy alone, which another process updates.
+class ModelUpdater:
+    """Without an origin it follows the copy alone, which another process updates.
 
     `in_use` names versions to keep, and `on_change` is told the name of each model whose files changed.
     """
@@ -33,24 +33,24 @@ class Follower:
     def __init__(
         self,
         copy: LocalCopy,
-        source: Source | None,
+        origin: Origin | None,
         trust: Collection[Path],
         loaded: LoadedModels,
         fallback: ModelRepository,
         only: Collection[str] = (),
     ) -> None:
-        self.repository = FollowingRepository(copy, fallback, source, self._read_newest)
+        self.repository = LiveRepository(copy, fallback, origin, self._read_newest)
         self.in_use: Callable[[], Iterable[Version]] = set
         self.on_change: Callable[[str], object] = lambda name: None
         self.error: UnhazeError | None = None
         """Why the last poll failed, if it did."""
-        self._copy, self._source, self._trust, self._only = copy, source, trust, only
+        self._copy, self._origin, self._trust, self._only = copy, origin, trust, only
         self._loaded = loaded
         self._synced: Manifest | None = None
         self._updates, self._switches = Retries(), Retries()
         self._kept: set[Version] | None = None
         self._faults: dict[str, str] = {}
-        self._stopping = threading.Event()
+        self._loop: BackgroundLoop | None = None
         read_trusted(trust)  # a wrong key file is a wrong setting, to be told at once
 
     def start(self, interval: float, wait_for_source: bool) -> None:
@@ -63,18 +63,13 @@ class Follower:
         self.error = self._survive(self._resume) or failure
         if wait_for_source and not self.repository.release:
             raise self.error or ModelError(f"{self._copy.root} holds no release")
-
-        def loop() -> None:
-            pause = interval if wait_for_source else 0
-            while not self._stopping.wait(pause):
-                self.poll()
-                pause = interval
-
-        threading.Thread(target=loop, name="unhaze-models", daemon=True).start()
+        self._loop = BackgroundLoop("models", self.poll, interval)
+        self._loop.start(after=interval if wait_for_source else 0)
 
     def stop(self) -> None:
         """It does not wait for a download, which is safe to abandon at any point."""
-        self._stopping.set()
+        if self._loop:
+            self._loop.stop()
 
     def poll(self) -> None:
         """One round. It raises nothing: the release in force goes on serving, and `error` says why."""
@@ -83,18 +78,18 @@ class Follower:
         self.error = failures[0] or failures[1] or self._survive(self._prune)
 
     def _read_newest(self) -> Manifest | None:
-        history = self._copy.releases()  # first, or another process could get ahead of what the source gave
-        if not self._source:
+        history = self._copy.releases()  # first, or another process could get ahead of what the origin gave
+        if not self._origin:
             return history[0].manifest if history else None
-        manifest = read_manifest(self._source, read_trusted(self._trust))
+        manifest = read_manifest(self._origin, read_trusted(self._trust))
         if history:
             manifest.check_follows(history[0].manifest)
         return manifest
 
     def _sync(self) -> None:
-        if (source := self._source) and (manifest := self._read_newest()) and manifest != self._synced:
+        if (origin := self._origin) and (manifest := self._read_newest()) and manifest != self._synced:
             self._updates.attempt(
-                manifest, lambda: self._copy.update(manifest, source, self._warm, self._only)
+                manifest, lambda: self._copy.update(manifest, origin, self._warm, self._only)
             )
             self._synced = manifest
 
@@ -153,7 +148,7 @@ class Follower:
             if (model.name, model.version) not in kept or self.repository.root not in model.folder.parents:
                 self._loaded.drop(model)
         # Only on a change, or processes that share the copy would keep removing each other's versions.
-        if self._source and kept != self._kept:
+        if self._origin and kept != self._kept:
             for name in self._copy.prune(kept) & release.defaults.keys():
                 self.on_change(name)
             self._kept = kept

@@ -10,25 +10,25 @@ from unhaze.models.releases.errors import RepositoryError
 from unhaze.models.releases.keys import read_trusted
 from unhaze.models.releases.local import LocalCopy
 from unhaze.models.releases.manifest import Manifest, Version
+from unhaze.models.releases.origins import Origin, read_manifest
 from unhaze.models.releases.retries import Retries
-from unhaze.models.releases.sources import Source, read_manifest
 from unhaze.models.triton import Triton
 
 log = logging.getLogger(__name__)
 
 
-class Mirror:
+class TritonCopy:
     """It cannot know which versions jobs still use, so it holds all, or each model's newest `keep`."""
 
     def __init__(
         self,
         copy: LocalCopy,
-        source: Source,
+        origin: Origin,
         trust: Collection[Path],
         triton: str | None = None,
         keep: int | None = None,
     ) -> None:
-        self._copy, self._source, self._trust, self._keep = copy, source, trust, keep
+        self._copy, self._origin, self._trust, self._keep = copy, origin, trust, keep
         self._triton = Triton(triton) if triton else None
         self._copied: Manifest | None = None
         self._loaded: Manifest | None = None
@@ -38,7 +38,7 @@ class Mirror:
 
     def refresh(self) -> Manifest | None:
         """The manifest, if it has just been taken up. Raises UnhazeError, and can then be called again."""
-        manifest = read_manifest(self._source, read_trusted(self._trust))
+        manifest = read_manifest(self._origin, read_trusted(self._trust))
         if manifest != self._copied:
             self._retries.attempt(manifest, lambda: self._take(manifest))
             self._copied = manifest
@@ -51,7 +51,7 @@ class Mirror:
         return manifest
 
     def _take(self, manifest: Manifest) -> None:
-        self._copy.update(manifest, self._source, verify_on_cpu)
+        self._copy.update(manifest, self._origin, verify_on_cpu)
         self._sound |= manifest.defaults().items()
         wanted = {
             (name, version)
@@ -61,7 +61,7 @@ class Mirror:
         for version in wanted:
             # A version that was withdrawn for being broken must not hold up the release that withdrew it.
             try:
-                model = self._copy.hold(manifest, *version, self._source)
+                model = self._copy.hold(manifest, *version, self._origin)
                 if version not in self._sound:
                     verify_on_cpu(model)
                     self._sound.add(version)

@@ -1,4 +1,4 @@
-"""Where a published repository is read from. A source need not be trusted: all that it gives is checked."""
+"""Where a published repository is read from. An origin need not be trusted: all that it gives is checked."""
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
@@ -13,7 +13,7 @@ from unhaze.storage import InvalidNameError, MissingFileError, StorageUnavailabl
 CHUNK_BYTES = 64 * 1024  # the most that is lost when a link breaks
 
 
-class Source(Protocol):
+class Origin(Protocol):
     location: str
 
     def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
@@ -23,28 +23,28 @@ class Source(Protocol):
         """
 
 
-def open_source(location: str) -> Source:
+def open_origin(location: str) -> Origin:
     """A folder or `s3://bucket/prefix`, which is not contacted yet. Raises InvalidNameError."""
     if is_s3(location):
-        return S3Source(location)
+        return S3Origin(location)
     if "://" in location:
         raise InvalidNameError(f"{location} is neither a folder nor s3://BUCKET/PREFIX")
-    return FolderSource(location)
+    return FolderOrigin(location)
 
 
-def read_manifest(source: Source, trusted: Iterable[Ed25519PublicKey]) -> Manifest:
+def read_manifest(origin: Origin, trusted: Iterable[Ed25519PublicKey]) -> Manifest:
     """Raises RepositoryError, or StorageError: MissingFileError where nothing is published."""
     data = bytearray()
     try:
-        with closing(source.read(MANIFEST_NAME)) as chunks:
+        with closing(origin.read(MANIFEST_NAME)) as chunks:
             while len(data) <= MAX_MANIFEST_BYTES and (chunk := next(chunks, b"")):
                 data += chunk
     except MissingFileError as error:
-        raise MissingFileError(f"nothing is published at {source.location}: no {MANIFEST_NAME}") from error
+        raise MissingFileError(f"nothing is published at {origin.location}: no {MANIFEST_NAME}") from error
     return verify(bytes(data), trusted)
 
 
-class FolderSource:
+class FolderOrigin:
     def __init__(self, location: str) -> None:
         self.location = location
 
@@ -61,7 +61,7 @@ class FolderSource:
             raise StorageUnavailableError(f"{path}: {error.strerror}") from error
 
 
-class S3Source:
+class S3Origin:
     def __init__(self, location: str) -> None:
         self.location = location
         self._place = split_s3(location)
