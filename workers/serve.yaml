@@ -10,7 +10,7 @@ logging_config:
 applications:
   - name: unhaze
     route_prefix: /
-    import_path: unhaze_cli.replicas:app
+    import_path: unhaze_workers.replicas.deployment:app
     runtime_env:
       env_vars: {}  # such as UNHAZE_TRITON, or UNHAZE_MODELS, UNHAZE_TRUST and UNHAZE_MODELS_DIR
     deployments:

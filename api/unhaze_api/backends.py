@@ -1,29 +1,26 @@
-"""Chooses from the settings where pictures are processed, and builds a replica's backend from them too."""
+"""Chooses from the settings where pictures are processed."""
 
 import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import SecretStr
-
-from unhaze.batch.budget import PixelBudget, affordable_pixels
-from unhaze.core.cpus import usable_cores
+from unhaze.batch.budget import PixelBudget
 from unhaze.deployment import ServiceDehazer
-from unhaze.errors import TemporaryError
+from unhaze.errors import InvalidOptionError, TemporaryError
 from unhaze.pipeline import Dehazer
 from unhaze.storage import is_s3
 from unhaze_api.access import is_loopback
 from unhaze_api.errors import SettingsError
-from unhaze_api.settings import Settings, load_settings
-from unhaze_workers import logs, tuning
+from unhaze_api.settings import Settings
 from unhaze_workers.backends import Backend, LocalBackend
 from unhaze_workers.replicas.private import private_cluster
 from unhaze_workers.replicas.remote import RemoteBackend, Replicas
-from unhaze_workers.replicas.wire import MIN_TOKEN_LENGTH, SignatureError
+from unhaze_workers.replicas.wire import SignatureError, Signer
+from unhaze_workers.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
@@ -46,42 +43,27 @@ def open_dehazer(settings: Settings) -> ServiceDehazer:
 def open_backend(settings: Settings, dehazer: Dehazer, budget: PixelBudget, jobs: bool) -> Iterator[Backend]:
     """Raises SettingsError, or RayStartError."""
     if not settings.ray:
-        yield _local(dehazer, budget)
+        yield LocalBackend(dehazer, budget)
         return
     with ExitStack() as parts:
         if settings.ray == "local":
             token = secrets.token_hex(32)
-            opener = partial(
-                open_replica, settings=settings.model_copy(update={"ray_token": SecretStr(token)})
-            )
-            cluster = parts.enter_context(private_cluster(opener, budget.slots))
-            replicas = Replicas(cluster.url, token)
+            cluster = parts.enter_context(private_cluster(_replica_settings(settings, token), budget.slots))
+            replicas = Replicas(cluster.url, Signer(token))
             files = settings.ray_files or FILES_PER_LOCAL_REPLICA * budget.slots
             backend = RemoteBackend(replicas, files, settings.queue_pictures, cluster.check)
         else:
-            replicas = Replicas(_cluster_url(settings.ray, settings.storage, jobs), _token(settings))
+            replicas = Replicas(_cluster_url(settings.ray, settings.storage, jobs), _signer(settings))
             backend = RemoteBackend(replicas, settings.ray_files or CLUSTER_FILES, settings.queue_pictures)
         parts.enter_context(closing(replicas))
         _check(backend, settings)
         yield backend
 
 
-def open_replica(cores: int, settings: Settings | None = None) -> tuple[LocalBackend, str]:
-    """Sets up a replica's process, by default from its variables. Returns its backend and the token."""
-    settings = settings or load_settings()
-    token = _token(settings)
-    logs.configure(settings.log_level)
-    # A node may be all replicas, so each has its cores' share of the memory.
-    pixels = (settings.budget_pixels or affordable_pixels()) * min(cores, usable_cores()) // usable_cores()
-    dehazer = ServiceDehazer(settings.model_settings(), settings.limits())
-    tuning.tune_process()
-    return _local(dehazer, PixelBudget(pixels, cores)), token
-
-
-def _local(dehazer: Dehazer, budget: PixelBudget) -> LocalBackend:
-    if isinstance(dehazer, ServiceDehazer):
-        return LocalBackend(dehazer, budget, partial(ServiceDehazer, dehazer.settings, dehazer.limits))
-    return LocalBackend(dehazer, budget)
+def _replica_settings(settings: Settings, token: str) -> dict[str, Any]:
+    values = settings.model_dump(mode="json", include=set(WorkerSettings.model_fields))
+    # Only this gateway has the token, and without keys it may name any prefix.
+    return values | {"ray_token": token, "s3_prefixes": ["s3://"]}
 
 
 def _cluster_url(url: str, storage: str | None, jobs: bool) -> str:
@@ -97,13 +79,11 @@ def _cluster_url(url: str, storage: str | None, jobs: bool) -> str:
     return url
 
 
-def _token(settings: Settings) -> str:
-    token = settings.ray_token.get_secret_value().strip() if settings.ray_token else ""
-    if len(token) < MIN_TOKEN_LENGTH:
-        raise SettingsError(
-            f"gateways and replicas need the same UNHAZE_RAY_TOKEN, of {MIN_TOKEN_LENGTH} or more characters"
-        )
-    return token
+def _signer(settings: Settings) -> Signer:
+    try:
+        return Signer.of(settings)
+    except InvalidOptionError as error:
+        raise SettingsError(str(error)) from None
 
 
 def _check(backend: RemoteBackend, settings: Settings) -> None:

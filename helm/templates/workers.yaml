@@ -32,7 +32,7 @@ spec:
     applications:
       - name: unhaze
         route_prefix: /
-        import_path: unhaze_cli.replicas:app
+        import_path: unhaze_workers.replicas.deployment:app
         deployments:
           - name: replica
             ray_actor_options: {num_cpus: 1, num_gpus: 0}

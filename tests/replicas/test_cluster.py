@@ -13,16 +13,23 @@ import pytest
 from tritonclient.grpc import InferenceServerClient
 
 from tests.support.cluster import TOKEN, Cluster, require_ray
+from tests.support.crashing import endless_tiff
 from tests.support.gateway import Gateway, problem
 from tests.support.pictures import decode, difference, encode, hazy_jpeg, hazy_picture
 from tests.support.runs import read_tree, write_tree
 from tests.support.servers import wait_for
 from tests.support.tensors import pixels
 from tests.support.triton import Triton
+from unhaze.batch.file_task import FileTask
+from unhaze.core.options import Options
+from unhaze.errors import UnhazeError
 from unhaze.models.repository import ModelRepository
+from unhaze.storage import open_storage
 from unhaze_api.errors import SettingsError
 from unhaze_api.gateway import open_gateway
 from unhaze_api.settings import Settings
+from unhaze_workers.replicas.remote import RemoteProcessor, Replicas
+from unhaze_workers.replicas.wire import Signer
 
 HAZY = hazy_jpeg()
 FRAME = hazy_jpeg(2000, 1500)
@@ -164,6 +171,46 @@ def test_replicas_answer_only_the_holder_of_the_token(cluster):
         pass
 
 
+def test_the_token_does_not_open_a_replicas_own_folders(cluster, minio, tmp_path):
+    write_tree(tmp_path, {"private.txt": b"private"})
+    folder, bucket = open_storage(tmp_path), open_storage(minio.new_bucket())
+    with closing(Replicas(cluster.url, Signer(TOKEN))) as replicas:
+        for source, destination in (folder, bucket), (bucket, folder):
+            with pytest.raises(UnhazeError) as refusal:
+                task = FileTask(source, destination, "private.txt", Options())
+                RemoteProcessor(replicas, 1).process(task, alone=False)
+            assert refusal.value.code == "location_refused"
+    assert not list(bucket.list())
+
+
+def test_endless_files_let_another_key_in_and_stop_on_the_replicas_with_their_job(cluster, minio, tmp_path):
+    def target(link):
+        with suppress(FileNotFoundError):
+            return str(link.readlink())
+        return ""
+
+    def scratch_files():
+        folders = (Path(f"/proc/{pid}/fd") for pid in cluster.replicas().values())
+        return [link for folder in folders for link in folder.iterdir() if ".unhaze-" in target(link)]
+
+    write_tree(tmp_path / "ann", {f"{number}.tif": endless_tiff() for number in range(5)})
+    write_tree(tmp_path / "bob", {"a.jpg": HAZY})
+    keys = {name: f"the-secret-of-{name}-for-this-test" for name in ("ann", "bob")}
+    settings = {"storage": minio.new_bucket(), "api_keys": ",".join(map(":".join, keys.items()))}
+    with (
+        Gateway(ray=cluster.url, ray_token=TOKEN, ray_files=4, **settings, **minio.environment) as gateway,
+        closing(gateway.client(keys["ann"])) as ann,
+        closing(gateway.client(keys["bob"])) as bob,
+    ):
+        job = ann.submit(tmp_path / "ann")
+        wait_for(lambda: len(scratch_files()) >= 4, 60, 0.2)
+        assert bob.wait(bob.submit(tmp_path / "bob").id, timeout=60).status == "succeeded"
+        assert scratch_files()
+        ann.delete(job.id)
+        wait_for(lambda: not scratch_files(), 30, 0.2)
+        wait_for(lambda: not list(open_storage(f"{settings['storage']}/jobs/{job.id}").list()), 30, 0.2)
+
+
 def test_a_provider_that_the_replicas_do_not_use_stops_the_start(cluster):
     settings = Settings(ray=cluster.url, ray_token=TOKEN, provider="cuda")
     with pytest.raises(SettingsError, match="run on cpu"), open_gateway(settings, jobs=False):
@@ -171,9 +218,10 @@ def test_a_provider_that_the_replicas_do_not_use_stops_the_start(cluster):
 
 
 @pytest.fixture(scope="class")
-def fragile(cluster):
-    cluster.ask("deploy_fragile")
-    with Gateway(ray=f"{cluster.url}/fragile", ray_token=TOKEN, ray_files=1) as running:
+def fragile(cluster, tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("storage"))
+    cluster.ask("deploy_fragile", folder)
+    with Gateway(ray=f"{cluster.url}/fragile", ray_token=TOKEN, ray_files=1, storage=folder) as running:
         yield running
 
 

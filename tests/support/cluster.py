@@ -38,7 +38,7 @@ class Cluster:
         changed = {name: value for name, value in private.items() if os.environ.get(name) != value}
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, str(port)],
-            env=ours | changed | {"PYTHONPATH": str(ROOT)},
+            env=ours | changed | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
             cwd=self._home.name,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -107,32 +107,37 @@ class _Inside:
     def remove_second_node(self):
         self.cluster.remove_node(self.second, allow_graceful=False)
 
-    def deploy_fragile(self):
+    def deploy_fragile(self, folder):
         """At /fragile: one replica that takes one call and queues one, and that poison.jpg kills."""
         from ray import serve
 
-        from tests.support.cluster import open_fragile
-        from unhaze_workers.replicas.deployment import DEPLOYMENT
+        from unhaze_workers.replicas.deployment import DEPLOYMENT, Replica
+
+        class Fragile(Replica):
+            def __init__(self):
+                from tests.support.cluster import make_fragile
+
+                make_fragile()
+                super().__init__(storage=folder)
 
         small = {"max_ongoing_requests": 1, "max_queued_requests": 1, "ray_actor_options": {"num_cpus": 0}}
         deployment = DEPLOYMENT.options(
-            autoscaling_config={"max_replicas": 1}, health_check_period_s=1, **small
+            Fragile, autoscaling_config={"max_replicas": 1}, health_check_period_s=1, **small
         )
-        serve.run(deployment.bind(open_fragile), name="fragile", route_prefix="/fragile")
+        serve.run(deployment.bind(), name="fragile", route_prefix="/fragile")
 
 
-def open_fragile(cores):
-    from tests.support.crashing import CrashingDehazer
-    from unhaze.batch.budget import PixelBudget
+def make_fragile():
+    from tests.support import crashing
     from unhaze.models.onnx_runtime import OnnxRuntime
-    from unhaze_workers.backends import LocalBackend
+    from unhaze_workers import isolation
 
-    class Fickle(OnnxRuntime):
-        def run(self, thumbnails):
-            spoilt = (Path.home() / f"spoil-{os.getpid()}").exists()
-            return {name: output + spoilt for name, output in super().run(thumbnails).items()}
+    def run(self, thumbnails, real=OnnxRuntime.run):
+        spoilt = (Path.home() / f"spoil-{os.getpid()}").exists()
+        return {name: output + spoilt for name, output in real(self, thumbnails).items()}
 
-    return LocalBackend(CrashingDehazer(open_runtime=Fickle), PixelBudget(slots=1), CrashingDehazer), TOKEN
+    OnnxRuntime.run, isolation.CHILD_MODULE = run, crashing.__name__
+    crashing.poison()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Dehazers that kill their process, as a fault in a native codec would. As a script, a runner with one."""
+"""Files that never end, or kill their process as a native codec might. As a script, a runner that dies."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ import rasterio
 from tests.support.mosaics import PLACE
 from unhaze.pipeline import Dehazer
 from unhaze.storage import open_storage
+from unhaze_workers import isolation
 from unhaze_workers.jobs import JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
@@ -23,33 +24,38 @@ def endless_tiff():
         return file.read()
 
 
-class CrashingDehazer(Dehazer):
-    """Dies on a file named poison.jpg, once two others are in hand too if it has `company`."""
-
-    company = None
+def poison(company=None):
+    """Makes this process die on a file named poison.jpg, once the barrier `company` is full."""
+    real = Dehazer.process
 
     def process(self, data, name, *arguments):
-        if self.company:
-            self.company.wait()
+        if company:
+            company.wait()
         if name == "poison.jpg":
             os.kill(os.getpid(), signal.SIGKILL)
-        if self.company:
+        if company:
             threading.Event().wait()
-        return super().process(data, name, *arguments)
+        return real(self, data, name, *arguments)
+
+    Dehazer.process = process
 
 
-class DehazerThatCannotStart(Dehazer):
-    def warm_up(self, options):
-        os._exit(3)
+def serve():
+    """An isolated child that is poisoned too, and that cannot even start on the model `unloadable`."""
+    real = Dehazer.warm_up
+    Dehazer.warm_up = lambda self, options: (
+        os._exit(3) if options.model == "unloadable" else real(self, options)
+    )
+    poison()
+    isolation.serve()
 
 
 if __name__ == "__main__":
     from unhaze.batch.budget import PixelBudget
 
     database, storage, repository = sys.argv[1:]
-    dehazer = CrashingDehazer(repository)
-    dehazer.company = threading.Barrier(3)
-    processor = LocalProcessor(dehazer, PixelBudget(slots=3))
+    poison(threading.Barrier(3))
+    processor = LocalProcessor(Dehazer(repository), PixelBudget(slots=3))
     processor.concurrency = 3
     Runner(JobStore(database, open_storage(storage)), processor, lease_seconds=0.5).start()
     threading.Event().wait()

@@ -6,11 +6,10 @@ import sys
 import threading
 import time
 from contextlib import closing
-from functools import partial
 
 import pytest
 
-from tests.support.crashing import CrashingDehazer, DehazerThatCannotStart
+from tests.support.crashing import endless_tiff
 from tests.support.jobs import OPTIONS, current, finished, results, submit
 from tests.support.models import write_model
 from tests.support.pictures import hazy_jpeg
@@ -21,10 +20,10 @@ from unhaze.batch.file_task import FileTask
 from unhaze.batch.plan import make_plan
 from unhaze.batch.run import run_plan
 from unhaze.core.file_result import FileResult
+from unhaze.core.options import Options
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Dehazer
 from unhaze.storage import Entry, open_storage
-from unhaze_workers.isolation import mirror_in_own_process
 from unhaze_workers.jobs import JobQueue, JobRequest, JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
@@ -36,6 +35,11 @@ def store(tmp_path):
         yield store
 
 
+@pytest.fixture
+def fragile_children(monkeypatch):
+    monkeypatch.setattr("unhaze_workers.isolation.CHILD_MODULE", "tests.support.crashing")
+
+
 class Gate:
     """A processor that holds each file until it is opened."""
 
@@ -44,7 +48,7 @@ class Gate:
     def __init__(self):
         self.entered, self.opened = threading.Event(), threading.Event()
 
-    def process(self, task, *, alone):
+    def process(self, task, *, alone, attempt):
         self.entered.set()
         self.opened.wait(30)
         return FileResult(task.name, "copied")
@@ -96,6 +100,7 @@ def test_a_job_waits_for_its_own_model_version_and_takes_no_other(store, tmp_pat
     assert {result.version for result in results(store, job).values()} == {1}
 
 
+@pytest.mark.usefixtures("fragile_children")
 def test_a_file_that_crashes_the_server_fails_alone(store, tmp_path, fixed_repository, fixed_dehazer):
     job = submit(store, {"before.jpg": hazy_jpeg(), "poison.jpg": hazy_jpeg()} | frames(4))
     arguments = [f"sqlite:///{tmp_path}/jobs.db", tmp_path / "files", fixed_repository]
@@ -103,8 +108,7 @@ def test_a_file_that_crashes_the_server_fails_alone(store, tmp_path, fixed_repos
     assert crashed.returncode == -signal.SIGKILL
     assert len(store.items("ann", job.id, status="running").items) == 3
 
-    processor = LocalProcessor(fixed_dehazer, make_dehazer=partial(CrashingDehazer, fixed_repository))
-    with Runner(store, processor, lease_seconds=2):
+    with Runner(store, LocalProcessor(fixed_dehazer), lease_seconds=2):
         job = finished(store, job)
     assert (job.status, job.done, job.failed) == ("completed_with_errors", 5, 1)
     assert results(store, job)["poison.jpg"].code == "crashed"
@@ -127,10 +131,41 @@ def test_a_file_that_hangs_fails_and_frees_the_only_core(store, fixed_repository
     assert store.outputs(job).stat("hang.jpg") is None
 
 
-def test_a_process_that_dies_before_it_reaches_the_file_blames_no_file(tmp_path, fixed_repository):
-    task = FileTask(open_storage(tmp_path / "in"), open_storage(tmp_path / "out"), "a.jpg", OPTIONS)
+@pytest.mark.usefixtures("fragile_children")
+def test_a_process_that_dies_before_it_reaches_the_file_blames_no_file(tmp_path, fixed_dehazer):
+    task = FileTask(
+        open_storage(tmp_path / "in"), open_storage(tmp_path / "out"), "a.jpg", Options("unloadable")
+    )
     with pytest.raises(TemporaryError, match="status 3"):
-        mirror_in_own_process(task, partial(DehazerThatCannotStart, fixed_repository))
+        LocalProcessor(fixed_dehazer).process(task, alone=True)
+
+
+@pytest.mark.parametrize("isolated", [False, True], ids=["in-process", "isolated"])
+def test_endless_files_let_another_owner_in_and_stop_with_their_job(store, fixed_dehazer, isolated):
+    class Processor(LocalProcessor):
+        def process(self, task, *, alone, attempt):
+            is_long = isinstance(task, FileTask) and task.name.endswith(".tif")
+            return super().process(task, alone=isolated and is_long, attempt=attempt)
+
+    def hog():
+        job = submit(store, {f"{number}.tif": endless_tiff() for number in range(3)})
+        wait_for(lambda: budget.waiting and any(store.outputs(job).root.glob(".unhaze-*.part")), 60)
+        return job
+
+    budget = PixelBudget(slots=1)
+    with Runner(store, Processor(fixed_dehazer, budget), lease_seconds=3):
+        job = hog()
+        assert finished(store, submit(store, frames(2), owner="bob")).status == "succeeded"
+        with budget.hold(1, urgent=True, timeout=30):
+            assert current(store, job).done == 0
+        store.cancel("ann", job.id)
+        wait_for(lambda: {item.status for item in store.all_items("ann", job.id)} == {"queued"}, 30)
+        assert (budget.pixels_in_use, read_tree(store.outputs(job).root)) == (0, {})
+
+        job = hog()
+        store.delete("ann", job.id)
+        wait_for(lambda: not store.files_of(job.id).root.exists(), 30)
+        assert budget.pixels_in_use == 0
 
 
 def test_a_slow_file_keeps_its_lease_and_a_graceful_stop_waits_for_it(store):

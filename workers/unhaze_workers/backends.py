@@ -1,7 +1,6 @@
 """Where a gateway's pictures are processed: here in its own threads, or on `replicas`, which each do this."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -37,13 +36,11 @@ class Backend(Protocol):
 
 
 class LocalBackend:
-    """Works in the calling thread. `make_dehazer` is as for `LocalProcessor`."""
+    """Works in the calling thread."""
 
-    def __init__(
-        self, dehazer: Dehazer, budget: PixelBudget, make_dehazer: Callable[[], Dehazer] | None = None
-    ) -> None:
+    def __init__(self, dehazer: Dehazer, budget: PixelBudget) -> None:
         self.dehazer = dehazer
-        self.processor: Processor = LocalProcessor(dehazer, budget, make_dehazer)
+        self.processor: Processor = LocalProcessor(dehazer, budget)
         self.concurrency = budget.slots
         self._budget = budget
 

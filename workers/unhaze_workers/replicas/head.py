@@ -1,8 +1,8 @@
 """The child process of `private.private_cluster`: runs Ray until its standard input closes."""
 
+import json
 import logging
 import os
-import pickle
 import shutil
 import sys
 
@@ -14,7 +14,7 @@ def main() -> None:
     # Whatever Ray prints must not be taken for the sign that it is ready.
     ready = os.dup(1)
     os.dup2(2, 1)
-    open_backend, replicas, port, home, scratch = pickle.load(sys.stdin.buffer)
+    settings, replicas, port, home, scratch = json.loads(sys.stdin.buffer.readline())
 
     import ray
     from ray import serve
@@ -35,7 +35,7 @@ def main() -> None:
             ray_actor_options={"num_cpus": 1, "num_gpus": share, "runtime_env": {"env_vars": {"HOME": home}}},
             logging_config=quiet,
         )
-        serve.run(deployment.bind(open_backend), name="unhaze")
+        serve.run(deployment.bind(**settings), name="unhaze")
         os.write(ready, b"R")
         os.read(0, 1)
     finally:

@@ -1,8 +1,8 @@
 """A Ray cluster of this gateway's own, in a child process that ends with it. Nothing here imports Ray."""
 
+import json
 import logging
 import os
-import pickle
 import secrets
 import select
 import site
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,10 +60,10 @@ class PrivateCluster:
 
 
 @contextmanager
-def private_cluster(open_backend: Callable[[int], Any], replicas: int) -> Iterator[PrivateCluster]:
+def private_cluster(settings: dict[str, Any], replicas: int) -> Iterator[PrivateCluster]:
     """Up to `replicas` of one core each, of which one is ready. Raises RayStartError.
 
-    `open_backend` is a `deployment.Opener`.
+    `settings` are the replicas' `WorkerSettings`, as JSON values.
     """
     if not find_spec("ray"):
         raise RayStartError("--ray local needs Ray. In the unhaze checkout, run: pip install '.[ray]'")
@@ -85,7 +85,9 @@ def private_cluster(open_backend: Callable[[int], Any], replicas: int) -> Iterat
         relay.start()
         try:
             with suppress(BrokenPipeError):
-                process.stdin.write(pickle.dumps((open_backend, replicas, port, str(Path.home()), home)))
+                process.stdin.write(
+                    json.dumps([settings, replicas, port, str(Path.home()), home]).encode() + b"\n"
+                )
             if not (select.select([process.stdout], [], [], START_SECONDS)[0] and process.stdout.read(1)):
                 raise RayStartError("Ray did not start: its messages are above")
             yield PrivateCluster(f"http://127.0.0.1:{port}/", process)

@@ -2,29 +2,34 @@
 
 import logging
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any
+from typing import TypeVar, cast, get_args
 
 import urllib3
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ReadTimeoutError, SSLError
 
-from unhaze.batch.budget import BusyError
-from unhaze.batch.file_task import FileTask
+from unhaze.batch.budget import Attempt, BusyError, StoppedError
 from unhaze.batch.tasks import Task, TaskResult
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Options, Report
 from unhaze_workers.backends import Picture
+from unhaze_workers.isolation import sweep_after
+from unhaze_workers.messages import decode_result, encode
 from unhaze_workers.processors import Processor
-from unhaze_workers.replicas.wire import HEADER, Call, Failure, Seal, SignatureError
+from unhaze_workers.replicas import wire
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_IDLE_CONNECTIONS = 1024
 CONNECT_SECONDS = 5.0
 STATUS_SECONDS = 2.0
+HANG_UP_SECONDS = 1.0
 WORK_SECONDS = 120.0  # for one picture, beyond its wait for a turn
 
 # A job's file has no time limit, so only TCP can tell that the machine at the other end is gone.
@@ -46,8 +51,8 @@ class ReplicaLostError(ReplicasUnavailableError):
 class Replicas:
     """The Serve application at `url`. Thread-safe."""
 
-    def __init__(self, url: str, token: str) -> None:
-        self._url, self._seal = url, Seal(token)
+    def __init__(self, url: str, signer: wire.Signer) -> None:
+        self._url, self._signer = url, signer
         # Not httpx, whose pool goes through all its connections for each request.
         options = [*HTTPConnection.default_socket_options, *_KEEPALIVE]
         self._http = urllib3.PoolManager(maxsize=MAX_IDLE_CONNECTIONS, retries=False, socket_options=options)
@@ -55,30 +60,50 @@ class Replicas:
     def close(self) -> None:
         self._http.clear()
 
-    def send(self, call: Call, seconds: float | None) -> Any:
-        """What the method returns or raises there. Also raises TemporaryError."""
-        body, signature = self._seal.pack("call", call)
+    def send(
+        self, call: wire.Call, *replies: type[T], seconds: float | None, attempt: Attempt | None = None
+    ) -> T:
+        """The call's reply, or its error. Also raises TemporaryError, or StoppedError for an `attempt`."""
+        body = encode(call)
+        header = self._signer.sign_call(body)
+        headers = {wire.HEADER: header, "Content-Length": str(sum(map(len, body)))}
         timeout = urllib3.Timeout(read=seconds, connect=min(seconds or CONNECT_SECONDS, CONNECT_SECONDS))
         try:
             response = self._http.request(
-                "POST", self._url, body=body, headers={HEADER: signature}, timeout=timeout
+                "POST", self._url, body=body, headers=headers, timeout=timeout, preload_content=False
             )
+            if response.headers.get("Content-Type") != wire.MEDIA_TYPE:
+                response.drain_conn()
+                raise _refusal(response.status)
+            reply = _read_reply(response, attempt)
         except (ConnectTimeoutError, ReadTimeoutError, SSLError) as error:
             # A connection that is refused is a ConnectTimeoutError too.
             raise ReplicasUnavailableError("the replicas do not answer") from error
         except HTTPError as error:
             raise ReplicaLostError("the connection to the replicas broke") from error
-        if HEADER not in response.headers:
-            raise _refusal(response.status)
-        outcome = self._seal.unpack("reply", response.headers[HEADER], response.data)
-        if isinstance(outcome, Failure):
-            raise outcome.error()
-        return outcome
+        try:
+            self._signer.check_reply(header, reply)
+        except wire.SignatureError:  # the call was accepted, so the token is right and the reply cut short
+            raise ReplicaLostError("the replica stopped before it answered") from None
+        return decode_result(reply, *replies)
+
+
+def _read_reply(response: urllib3.BaseHTTPResponse, attempt: Attempt | None) -> bytes:
+    """The body, less its heartbeats."""
+    if not attempt:
+        return response.read()
+    while (first := response.read(1)) == wire.HEARTBEAT:
+        if attempt.abandoned or attempt.stopping.is_set():
+            response.close()
+            # The job's files may be deleted next, so the replica must first have heard.
+            time.sleep(HANG_UP_SECONDS)
+            raise StoppedError("the work on the file was stopped")
+    return first + response.read()
 
 
 def _refusal(status: int) -> TemporaryError:
     if status == HTTPStatus.UNAUTHORIZED:
-        return SignatureError()
+        return wire.SignatureError()
     if status in (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS):
         return BusyError("the replicas are busy, or none has started")
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
@@ -93,17 +118,18 @@ class RemoteProcessor:
         self._replicas = replicas
         self.concurrency = concurrency
 
-    def process(self, task: Task, *, alone: bool) -> TaskResult:
+    def process(self, task: Task, *, alone: bool, attempt: Attempt | None = None) -> TaskResult:
+        attempt = attempt or Attempt()
         try:
-            return self._replicas.send(Call("process", (task,), {"alone": alone}), None)
+            call = wire.FileCall(task, alone, attempt.owner)
+            return self._replicas.send(call, *get_args(TaskResult), seconds=None, attempt=attempt)
         except ReplicaLostError:
             if alone:
                 raise
         # This file may be what killed the replica, and must not go on to kill each of the others.
         log.warning("a replica was lost", extra={"file": task.name})
-        if isinstance(task, FileTask):
-            task.destination.sweep()
-        return self.process(task, alone=True)
+        sweep_after(task)
+        return self.process(task, alone=True, attempt=attempt)
 
 
 class RemoteBackend:
@@ -119,12 +145,14 @@ class RemoteBackend:
     def dehaze(
         self, picture: Picture, name: str, options: Options, pixels: int, patience: float
     ) -> tuple[Picture, Report]:
-        call = Call("dehaze", (picture, name, options, pixels, patience), {})
-        return self._replicas.send(call, patience + WORK_SECONDS)
+        call = wire.PictureCall(picture, name, options, pixels, patience)
+        reply = self._replicas.send(call, wire.PictureReply, seconds=patience + WORK_SECONDS)
+        return cast(Picture, reply.picture), reply.report
 
     def ask_providers(self) -> dict[tuple[str, int], str]:
         """One replica's. Raises TemporaryError."""
-        return self._replicas.send(Call("providers", (), {}), STATUS_SECONDS)
+        reply = self._replicas.send(wire.ProvidersCall(), wire.ProvidersReply, seconds=STATUS_SECONDS)
+        return dict(reply.providers)
 
     def providers(self) -> dict[tuple[str, int], str]:
         with suppress(TemporaryError):
