@@ -36,7 +36,7 @@ services:
     restart: unless-stopped
 
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     # A folder at the top of its drive is a bucket.
     entrypoint: [sh, -c, "mkdir -p /data/unhaze /data/flights && exec minio server --address :9000 /data"]
     environment:

@@ -38,7 +38,7 @@ securityContext:
 {{/* Takes a dict, and leaves out what is empty. A number goes through JSON, or 1000000 would become 1e+06. */}}
 {{- define "unhaze.variables" -}}
 {{- range $name, $value := . }}
-{{- if $value }}
+{{- if or $value (eq (toJson $value) "0") }}
 - name: {{ $name }}
   value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
 {{- end }}
@@ -59,6 +59,11 @@ securityContext:
   value: /data
 {{- include "unhaze.s3Env" . }}
 {{- include "unhaze.variables" .Values.settings }}
+{{- $grants := list }}
+{{- range $owner, $prefixes := .Values.auth.prefixes }}
+{{- range $prefixes }}{{ $grants = append $grants (printf "%s:%s" $owner .) }}{{ end }}
+{{- end }}
+{{- include "unhaze.variables" (dict "UNHAZE_STORAGE" .Values.storage.url "UNHAZE_S3_PREFIXES" (join "," $grants)) }}
 {{- with .Values.models.source }}
 {{- include "unhaze.variables" (dict "UNHAZE_MODELS" . "UNHAZE_TRUST" "/etc/unhaze/trust/keys.pub") }}
 {{- end }}

@@ -1,11 +1,7 @@
 {{- $name := include "unhaze.name" . }}
 {{- $me := list . "gateway" }}
 {{- $gateway := .Values.gateway }}
-{{- $hasVolume := include "unhaze.hasVolume" . }}
-{{- $grants := list }}
-{{- range $owner, $prefixes := .Values.auth.prefixes }}
-{{- range $prefixes }}{{ $grants = append $grants (printf "%s:%s" $owner .) }}{{ end }}
-{{- end -}}
+{{- $hasVolume := include "unhaze.hasVolume" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -60,8 +56,6 @@ spec:
             {{- include "unhaze.secret" (list "UNHAZE_WEBHOOK_SECRET" . "secret") | nindent 12 }}
             {{- end }}
             {{- include "unhaze.variables" (dict
-              "UNHAZE_STORAGE" .Values.storage.url
-              "UNHAZE_S3_PREFIXES" (join "," $grants)
               "UNHAZE_S3_PUBLIC_ENDPOINT" .Values.s3.publicEndpoint
               "UNHAZE_WEBHOOK_HOSTS" (join "," .Values.webhooks.hosts)
             ) | indent 12 }}

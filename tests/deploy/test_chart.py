@@ -97,6 +97,12 @@ def test_only_gateways_hold_the_keys_and_the_database(everything):
         assert not variables(everything, component).keys() & {"UNHAZE_API_KEYS", "UNHAZE_DATABASE_URL"}
 
 
+def test_replicas_are_kept_to_the_locations_that_gateways_may_name():
+    objects = render("gpu", {"auth.prefixes": {"survey": ["s3://flights/survey"]}})
+    for name in "UNHAZE_STORAGE", "UNHAZE_S3_PREFIXES":
+        assert variables(objects, "workers")[name] == variables(objects, "gateway")[name]
+
+
 def selects(selector, labels):
     among = (labels.get(term["key"]) in term["values"] for term in selector.get("matchExpressions", []))
     return selector.get("matchLabels", {}).items() <= labels.items() and all(among)
