@@ -59,6 +59,8 @@ class ServiceDehazer(Dehazer):
         self.settings = settings
         self.updater: ModelUpdater | None = None
         self._triton: Triton | None = None
+        self.provider_refusals: dict[str, str] = {}
+        """As `Providers.refusals`."""
         runtimes: Triton | Providers
         if settings.triton:
             from unhaze.models import triton  # gRPC is slow to import
@@ -71,6 +73,7 @@ class ServiceDehazer(Dehazer):
                 lambda model, provider: self.loaded.record_refusal(model.name, provider),
             )
             runtimes.candidates()
+            self.provider_refusals = runtimes.refusals
         super().__init__(ModelRepository(settings.repository), limits, runtimes.open)
         self.loaded = LoadedModels(runtimes.open, strict=True)
         if settings.copy_dir:

@@ -64,7 +64,10 @@ class Agent:
         self._ledger = Ledger(data.ledger, owner=True)
         self._outbox = Outbox(data.results, self._ledger, on_board.reserve_mb * 10**6)
         self._threads = ThreadPoolExecutor(gateway.backend.processor.concurrency, "unhaze-frame")
-        self._faults: dict[str, Callable[[], object]] = {"models": self._model_fault}
+        self._faults: dict[str, Callable[[], object]] = {
+            "models": self._model_fault,
+            "GPU": lambda: "; ".join(dehazer.provider_refusals.copy().values()),
+        }
         self._loops: list[BackgroundLoop] = []
         self._noted: dict[str, Any] | None = None
         self._gauge("outbox_files", "Results not yet uploaded.", self._count_waiting)

@@ -116,3 +116,6 @@ def _build_here(root: str, name: str, version: str, folder: str) -> None:
 
 if __name__ == "__main__":
     _build_here(*sys.argv[1:])
+    # On a Jetson, ONNX Runtime can crash as the process ends, which would condemn a good engine:
+    # github.com/microsoft/onnxruntime/issues/28301
+    os._exit(0)

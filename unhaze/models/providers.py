@@ -19,14 +19,18 @@ log = logging.getLogger(__name__)
 CHOICES = ("auto", *PROVIDERS)
 
 
+def _is_built_with(provider: str) -> bool:
+    return PROVIDERS[provider] in import_onnxruntime().get_available_providers()
+
+
 def why_absent(provider: str) -> str | None:
     """What this machine lacks for a provider, or None if it is worth trying."""
     if provider == "cpu":
         return None
-    if PROVIDERS[provider] not in import_onnxruntime().get_available_providers():
+    if not _is_built_with(provider):
         return "this build of ONNX Runtime lacks it (onnxruntime-gpu has it)"
     if not gpu.gpu_name():
-        return "no NVIDIA GPU and driver were found"
+        return gpu.why_unusable() or "no NVIDIA GPU and driver were found"
     gpu.load_cuda()
     if provider == "tensorrt" and not gpu.tensorrt_version():
         return "TensorRT's library, libnvinfer, was not found"
@@ -56,6 +60,8 @@ class Providers:
             raise ModelError(f"there is no provider {self.choice!r}: choose from {', '.join(CHOICES)}")
         self._engine_cache = engine_cache
         self._on_refusal = on_refusal
+        self.refusals: dict[str, str] = {}
+        """Why each provider was passed over, unless it has opened a model since."""
 
     def candidates(self) -> list[str]:
         """The providers to try, best first. Raises ModelError if the one asked for is absent."""
@@ -67,6 +73,8 @@ class Providers:
 
     def open(self, model: Model) -> Runtime:
         *better, last = self.candidates()
+        if self.choice == "auto" and not better and _is_built_with("cuda") and (cause := gpu.why_unusable()):
+            self._refuse(model, "cuda", cause)
         runtime = self._try(model, "cuda") if "cuda" in better else None
         runtime = runtime or self._open_checked(model, last)
         if "tensorrt" in better:
@@ -89,11 +97,17 @@ class Providers:
 
     def _try(self, model: Model, provider: str) -> Runtime | None:
         try:
-            return self._open_checked(model, provider)
+            runtime = self._open_checked(model, provider)
         except ModelError as error:
-            log.warning("%s is refused for %s version %d: %s", provider, model.name, model.version, error)
-            self._on_refusal(model, provider)
+            self._refuse(model, provider, str(error))
             return None
+        self.refusals.pop(provider, None)
+        return runtime
+
+    def _refuse(self, model: Model, provider: str, cause: str) -> None:
+        self.refusals[provider] = f"{provider} is refused for {model.name} version {model.version}: {cause}"
+        log.warning("%s", self.refusals[provider])
+        self._on_refusal(model, provider)
 
 
 class Upgrading:
