@@ -30,8 +30,9 @@ from locust.exception import StopUser
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from tritonclient.grpc import service_pb2 as pb
+
 from benchmarks.frames import hazy_jpeg
-from unhaze_api.grpc.messages import SERVICE, pb
 
 grpc.experimental.gevent.init_gevent()
 
@@ -160,7 +161,9 @@ class Grpc(Caller):
 
     def call(self, megapixels: float) -> str:
         try:
-            infer = _channel(self.options.grpc_address).unary_unary(f"/{SERVICE}/ModelInfer")
+            infer = _channel(self.options.grpc_address).unary_unary(
+                "/inference.GRPCInferenceService/ModelInfer"
+            )
             answer = infer(_message(megapixels), TIMEOUT, tuple(self.key.items()))
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE and error.details().startswith("busy:"):

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field, ValidationError
 
-from unhaze.errors import UnhazeError
+from unhaze.core.background import BackgroundLoop
 from unhaze.models.releases.origins import open_origin
 from unhaze.storage import MissingFileError, Storage, StorageError, StorageUnavailableError, open_storage
 from unhaze_api.access import Caller, Keys
@@ -51,12 +51,13 @@ class Devices(Collector):
         self._api_keys = api_keys
         self._own_keys = Keys([key.get_secret_value() for key in settings.device_keys])
         self._contacts: dict[str, _Contact] = {}
-        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
         # On a thread of its own, so that no scrape waits for storage that is away.
-        threading.Thread(target=self._follow, name="unhaze-devices", daemon=True).start()
+        self._refresher = BackgroundLoop("reading of devices' reports", self._refresh, REFRESH_SECONDS)
+        self._refresher.start()
 
     def close(self) -> None:
-        self._stopping.set()
+        self._refresher.stop()
 
     def authenticate(self, authorization: str | None) -> Caller:
         """A device's key, or any API key. Raises UnauthorizedError."""
@@ -108,13 +109,9 @@ class Devices(Collector):
             if device not in self._contacts or contact.time >= self._contacts[device].time:
                 self._contacts[device] = contact
 
-    def _follow(self) -> None:
+    def _refresh(self) -> None:
         """A device whose key is withdrawn is no longer read, and so leaves the metrics."""
-        names, pause = self._api_keys.names | self._own_keys.names, 0.0
-        while not self._stopping.wait(pause):
-            pause = REFRESH_SECONDS
-            with suppress(UnhazeError):
-                storage = self._storage()
-                for device in names & {entry.name.removesuffix(".json") for entry in storage.list()}:
-                    with suppress(MissingFileError, ValidationError):
-                        self._remember(device, _Contact.model_validate_json(storage.read(f"{device}.json")))
+        names, storage = self._api_keys.names | self._own_keys.names, self._storage()
+        for device in names & {entry.name.removesuffix(".json") for entry in storage.list()}:
+            with suppress(MissingFileError, ValidationError):
+                self._remember(device, _Contact.model_validate_json(storage.read(f"{device}.json")))

@@ -10,8 +10,9 @@ from unhaze.batch.budget import PixelBudget
 from unhaze.deployment import ServiceDehazer
 from unhaze.errors import TemporaryError
 from unhaze.pipeline import Dehazer, Model, Options
-from unhaze_api.access import Keys
+from unhaze_api.access import Keys, is_loopback
 from unhaze_api.backends import open_backend, open_dehazer
+from unhaze_api.listening import Certificate, read_certificate
 from unhaze_api.metrics import Metrics
 from unhaze_api.models import Models
 from unhaze_api.pictures import Pictures
@@ -31,6 +32,7 @@ class Gateway:
 
     settings: Settings
     keys: Keys
+    certificate: Certificate | None
     metrics: Metrics
     models: Models
     backend: Backend
@@ -58,6 +60,11 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
     Raises SettingsError, ModelError, or the error of a database or storage that is set up wrongly.
     """
     keys, metrics = read_keys(settings), Metrics()
+    certificate = read_certificate(settings)
+    if not (certificate or is_loopback(settings.host)):
+        log.warning(
+            "keys and pictures cross the network in plain text, unless a proxy ends TLS: see --tls-cert"
+        )
     budget = PixelBudget(settings.budget_pixels, settings.workers)
     if not settings.ray:
         metrics.watch_budget(budget)
@@ -67,7 +74,7 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
         default = _try_default(models)
         backend = parts.enter_context(open_backend(settings, dehazer, budget, jobs))
         metrics.watch_models(dehazer, backend.providers)
-        pictures = parts.enter_context(closing(Pictures(settings, dehazer, models, backend, metrics)))
+        pictures = parts.enter_context(closing(Pictures(settings, keys, dehazer, models, backend, metrics)))
         service = None
         if jobs:
             from unhaze_api.jobs.wiring import open_jobs  # it brings in SQLAlchemy
@@ -84,7 +91,7 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
         log.info(
             "started", extra={"model": default.name, "version": default.version, "workers": budget.slots}
         )
-        yield Gateway(settings, keys, metrics, models, backend, pictures, service, devices)
+        yield Gateway(settings, keys, certificate, metrics, models, backend, pictures, service, devices)
     log.info("stopped")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from unhaze.batch.budget import BusyError
 from unhaze.pipeline import Dehazer, Options, Report
+from unhaze_api.access import Keys
 from unhaze_api.admission import Queue
 from unhaze_api.metrics import Metrics
 from unhaze_api.models import Models
@@ -21,9 +22,15 @@ class Pictures:
     """A transport takes a place in `queue` before it reads a picture, and keeps it until it has answered."""
 
     def __init__(
-        self, settings: Settings, dehazer: Dehazer, models: Models, backend: Backend, metrics: Metrics
+        self,
+        settings: Settings,
+        keys: Keys,
+        dehazer: Dehazer,
+        models: Models,
+        backend: Backend,
+        metrics: Metrics,
     ) -> None:
-        self.queue = Queue("pictures", settings.queue_pictures, settings.queue_bytes)
+        self.queue = Queue("pictures", len(keys.names), settings.queue_pictures, settings.queue_bytes)
         self._patience = settings.queue_seconds
         self._dehazer = dehazer
         self._models = models

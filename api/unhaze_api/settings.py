@@ -1,5 +1,6 @@
 """The gateway's settings. Each comes from an argument, or from the variable UNHAZE_ and its name."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
@@ -24,6 +25,8 @@ class Settings(WorkerSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     grpc_port: int = Field(8001, ge=0, le=65535)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
     ray: str | None = None
     ray_files: PositiveInt | None = None

@@ -163,8 +163,9 @@ def serve(stream_options: list[str], **arguments: Any) -> None:
             keep_fresh(http_port)
         server.stop_on_signals()
         tuning.tune_process(frugal=True)
-        preview = f" The stream is at {url_of(http_port)}/v1/stream" if on_board.stream else ""
-        click.echo(f"The agent is at {url_of(http_port)}, with gRPC on port {grpc.port}.{preview}")
+        url = url_of(http_port, agent.gateway)
+        preview = f" The stream is at {url}/v1/stream" if on_board.stream else ""
+        click.echo(f"The agent is at {url}, with gRPC on port {grpc.port}.{preview}")
         server.run([http_port])
 
 

@@ -18,6 +18,8 @@ SAMPLE = Path("samples/aero1.jpg")
 @click.option(
     "--grpc-port", type=click.IntRange(0, 65535), show_default="8001", help="Triton's gRPC protocol."
 )
+@click.option("--tls-cert", type=Path, metavar="FILE", help="Serve both ports over TLS, with this PEM chain.")
+@click.option("--tls-key", type=Path, metavar="FILE", help="The certificate's private key, in PEM.")
 @click.option("--data-dir", type=Path, metavar="DIR", show_default="unhaze-data", help="Where jobs are kept.")
 @click.option(
     "--workers", type=click.IntRange(1), show_default="one a core", help="Pictures worked on at once."
@@ -61,7 +63,7 @@ def command(trust: tuple[Path, ...], **arguments: Any) -> None:
         server = Server(gateway, on_stop=grpc.begin_stop)
         server.stop_on_signals()
         tuning.tune_process()
-        click.echo(_greeting(url_of(listener), grpc.port, gateway.keys.required))
+        click.echo(_greeting(url_of(listener, gateway), grpc.port, gateway.keys.required))
         server.run([listener])
 
 

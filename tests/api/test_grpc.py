@@ -18,8 +18,7 @@ from tests.support.servers import wait_for
 from tests.support.tensors import files, pixels
 from unhaze.core.options import Options
 from unhaze.errors import InputError
-from unhaze_api.grpc import methods, tensors
-from unhaze_api.grpc.messages import TYPE_UINT8, pb
+from unhaze_api.grpc import tensors
 
 HAZY = hazy_jpeg()
 SECRET = "a-secret-of-enough-length"
@@ -60,22 +59,6 @@ def open_call(channel, messages):
     """ModelInfer as a stream, so that a test can hold back its message or send any bytes."""
     method = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")
     return method.future(messages, metadata=list(KEY.items()))
-
-
-def test_every_field_has_tritons_number_and_type():
-    def compare(ours, theirs):
-        for field in ours.fields:
-            other = theirs.fields_by_name[field.name]
-            kind = other.TYPE_INT32 if other.enum_type else other.type
-            assert (field.number, field.type) == (other.number, kind)
-            assert (field.default_value == []) == (other.default_value == []), "only one is repeated"
-            if field.message_type:
-                compare(field.message_type, other.message_type)
-
-    calls = [method + side for method in methods.UNARY for side in ("Request", "Response")]
-    for name in [*calls, "ModelStreamInferResponse"]:
-        compare(getattr(pb, name).DESCRIPTOR, getattr(service_pb2, name).DESCRIPTOR)
-    assert triton.model_config_pb2.TYPE_UINT8 == TYPE_UINT8
 
 
 def test_the_server_describes_itself_and_its_models(client):
@@ -216,7 +199,7 @@ def test_any_tensor_is_read_whole_or_refused():
         tensor = {"name": "image", "datatype": chance.choice(["UINT8", "BYTES", "FP32"]), "shape": shape}
         try:
             pictures = tensors.read_request(
-                pb.ModelInferRequest(inputs=[tensor], raw_input_contents=[raw])
+                service_pb2.ModelInferRequest(inputs=[tensor], raw_input_contents=[raw])
             ).pictures
         except InputError:
             continue
@@ -241,7 +224,7 @@ def test_a_stop_lets_an_open_call_finish(fixed_repository):
             pytest.raises(InferenceServerException),
         ):
             wait_for(lambda: not late.is_server_live())
-        messages.put(pb.ModelInferRequest(model_name="fast", inputs=[tensor]).SerializeToString())
+        messages.put(service_pb2.ModelInferRequest(model_name="fast", inputs=[tensor]).SerializeToString())
         messages.put(None)
-        assert pb.ModelInferResponse.FromString(call.result(30)).model_version == "1"
+        assert service_pb2.ModelInferResponse.FromString(call.result(30)).model_version == "1"
         assert process.wait(30) == 0

@@ -33,7 +33,11 @@ def test_a_multispectral_tiff_is_dehazed_only_in_the_bands_named(gateway, dehaze
         )
         job = client.wait(client.submit(tmp_path, bands=(3, 2, 1)).id)
         assert gateway.http.get(f"/v1/jobs/{job.id}/files/a.tif").content == wanted
-    for wrong, code in [("3,2", "invalid_request"), ("1,1,2", "invalid_option"), ("1,2,9", "invalid_option")]:
+    for wrong, code in [
+        ("3,2", "invalid_request"),
+        ("1,1,2", "invalid_request"),
+        ("1,2,9", "invalid_option"),
+    ]:
         assert problem(gateway.http.post("/v1/dehaze", params={"bands": wrong}, content=data)) == (422, code)
 
 

@@ -62,8 +62,8 @@ def test_a_full_queue_refuses_before_any_of_the_body_is_sent(small_gateway):
 
 
 def test_bodies_are_counted_against_the_queues_memory(small_gateway):
-    with small_gateway.begin("POST", "/v1/dehaze", 5_000_000):
-        wait_for_depth(small_gateway, 1)
+    with small_gateway.begin("POST", "/v1/dehaze", 5_000_000, bytes(4_900_000)):
+        wait_for(lambda: small_gateway.http.post("/v1/dehaze", content=bytes(4_000_000)).status_code == 503)
         assert problem(answer(small_gateway.begin("POST", "/v1/dehaze", 4_000_000))) == (503, "busy")
         undeclared = small_gateway.http.post("/v1/dehaze", content=[bytes(1_000_000)] * 4)
         assert problem(undeclared) == (503, "busy")

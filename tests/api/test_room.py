@@ -9,13 +9,11 @@ from contextlib import suppress
 import pytest
 
 from tests.support.disk import small_disk
-from tests.support.gateway import Gateway, answer, problem
+from tests.support.gateway import ANN, BOB, KEYS, Gateway, answer, problem
 from tests.support.servers import wait_for
 
 MB = 10**6
 FORM = {"Content-Type": "multipart/form-data; boundary=x"}
-ANN, BOB = ({"Authorization": f"Bearer {name}-0123456789abcdef"} for name in ("ann", "bob"))
-KEYS = "ann:ann-0123456789abcdef,bob:bob-0123456789abcdef"
 
 
 @pytest.fixture

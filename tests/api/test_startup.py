@@ -72,7 +72,7 @@ def test_nan_at_run_time_is_a_counted_error_and_never_a_black_picture(fixed_repo
     with (
         listen("127.0.0.1", 0) as listener,
         open_gateway(Settings(data_dir=tmp_path / "data"), dehazer, jobs=False) as gateway,
-        httpx.Client(base_url=url_of(listener), trust_env=False, timeout=60) as http,
+        httpx.Client(base_url=url_of(listener, gateway), trust_env=False, timeout=60) as http,
         ThreadPoolExecutor() as pool,
     ):
         server = Server(gateway)

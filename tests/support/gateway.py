@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from tests.support.servers import Server, free_port
 from unhaze.client import Client
 
 UNHAZE = [sys.executable, "-c", "from unhaze_cli.main import main; main()"]
+KEYS = "ann:ann-0123456789abcdef,bob:bob-0123456789abcdef"
+ANN, BOB = ({"authorization": f"Bearer {name}-0123456789abcdef"} for name in ("ann", "bob"))
 
 
 def environment(**settings):
@@ -58,9 +61,11 @@ class Gateway(Server):
         self._wrapper = wrapper
         self.settings = {"grpc_port": free_port()} | settings
         self.grpc_address = f"127.0.0.1:{self.settings['grpc_port']}"
-        self.url = f"http://127.0.0.1:{self.port}"
+        certificate = settings.get("tls_cert")
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
         self.data_dir = settings.get("data_dir", self.folder / "data")
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        trust = ssl.create_default_context(cafile=certificate) if certificate else False
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=trust)
 
     @property
     def pid(self):

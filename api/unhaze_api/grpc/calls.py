@@ -13,17 +13,18 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from grpc.aio import ServicerContext
+from tritonclient.grpc import service_pb2 as pb
 
 from unhaze.errors import InputError, TemporaryError, UnhazeError
 from unhaze_api.admission import Queue
 from unhaze_api.errors import BadRequestError, StalledError
 from unhaze_api.gateway import Gateway
 from unhaze_api.grpc import methods
-from unhaze_api.grpc.messages import SERVICE, pb
 from unhaze_workers import logs
 
 log = logging.getLogger("unhaze_api.requests")
 
+SERVICE = "inference.GRPCInferenceService"
 # gRPC shows no progress within a message, so a whole one gets this many of UNHAZE_STALL_SECONDS.
 STALLS_PER_MESSAGE = 10
 _MAX_DETAIL = 500  # it travels in a trailer, which clients limit to 8 KB
@@ -53,22 +54,27 @@ class Calls:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._streams = Queue("streams", gateway.settings.queue_pictures)
+        self._streams = Queue("streams", len(gateway.keys.names), gateway.settings.queue_pictures)
         gateway.metrics.watch_queue("streams", self._streams.depth_and_age)
 
     def handler(self) -> grpc.GenericRpcHandler:
         handlers = {method: partial(self._unary, method) for method in methods.UNARY}
+        handlers |= {method: partial(self._probe, method) for method in methods.PROBES}
         handlers["ModelStreamInfer"] = partial(self._stream, "ModelStreamInfer")
         return grpc.method_handlers_generic_handler(
             SERVICE, {method: grpc.stream_stream_rpc_method_handler(run) for method, run in handlers.items()}
         )
 
+    async def _probe(self, method: str, _: object, context: ServicerContext) -> None:
+        """Its message is empty, and is not read: a caller with no key could send a gigabyte, or nothing."""
+        with self._answering(method, context):
+            await self._promptly(context.write(methods.PROBES[method](self._gateway).SerializeToString()))
+
     async def _unary(self, method: str, _: object, context: ServicerContext) -> None:
         queue = self._gateway.pictures.queue
         with self._answering(method, context) as outcome, ExitStack() as held:
-            if method not in methods.PROBES:
-                outcome.caller = self._authenticate(context)
-            place = held.enter_context(queue.admit()) if method == "ModelInfer" else None
+            outcome.caller = self._authenticate(context)
+            place = held.enter_context(queue.admit(outcome.caller)) if method == "ModelInfer" else None
             data = await self._promptly(context.read())
             if data is grpc.aio.EOF:
                 raise BadRequestError("the call has no whole message, or one over the limit of bytes")
@@ -83,21 +89,21 @@ class Calls:
         """Answers in order. As in Triton, a request that fails is told so, and the stream goes on."""
         with self._answering(method, context) as stream:
             stream.caller = self._authenticate(context)
-            with self._streams.admit():
+            with self._streams.admit(stream.caller):
                 while (data := await context.read()) is not grpc.aio.EOF:
                     await self._streamed(data, context, stream.caller)
 
     async def _streamed(self, data: bytes, context: ServicerContext, caller: str) -> None:
-        reply = pb.ModelStreamInferResponse()
+        reply, queue = pb.ModelStreamInferResponse(), self._gateway.pictures.queue
         with ExitStack() as held:
             with self._recording("ModelStreamInfer request") as outcome:
                 outcome.caller = caller
                 request = _parse("ModelInferRequest", data)
                 reply.infer_response.id = request.id
-                held.enter_context(self._gateway.pictures.queue.admit(len(data)))
+                queue.grow(held.enter_context(queue.admit(caller)), len(data))
                 reply.infer_response.CopyFrom(await methods.model_infer(self._gateway, request))
             reply.error_message = outcome.detail
-            reply.infer_response.parameters.add(key="triton_final_response", value={"bool_param": True})
+            reply.infer_response.parameters["triton_final_response"].bool_param = True
             await self._promptly(context.write(reply.SerializeToString()))
 
     def _authenticate(self, context: ServicerContext) -> str:

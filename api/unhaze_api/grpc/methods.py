@@ -1,26 +1,28 @@
-"""What each method of the protocol answers. Requests and responses are those of `messages`."""
+"""What each method of the protocol answers. Requests and responses are tritonclient's."""
 
 import asyncio
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+from tritonclient.grpc import model_config_pb2
+from tritonclient.grpc import service_pb2 as pb
+
 from unhaze.core.options import Options
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.pipeline import Model
 from unhaze_api.gateway import Gateway
-from unhaze_api.grpc.messages import TYPE_UINT8, pb
 from unhaze_api.grpc.tensors import INPUT, MAX_BATCH, OUTPUT, read_request, version_of, write_response
 
 _PLATFORM = "unhaze"
 _DIMS = [-1, -1, 3]
 
 
-async def server_live(gateway: Gateway, request: Any) -> Any:
+def server_live(gateway: Gateway) -> Any:
     return pb.ServerLiveResponse(live=True)
 
 
-async def server_ready(gateway: Gateway, request: Any) -> Any:
+def server_ready(gateway: Gateway) -> Any:
     try:
         gateway.check_ready()
     except TemporaryError:
@@ -55,8 +57,8 @@ async def model_metadata(gateway: Gateway, request: Any) -> Any:
 
 
 async def model_config(gateway: Gateway, request: Any) -> Any:
-    tensor = {"data_type": TYPE_UINT8, "dims": _DIMS}
-    config = pb.ModelConfig(
+    tensor = {"data_type": model_config_pb2.TYPE_UINT8, "dims": _DIMS}
+    config = model_config_pb2.ModelConfig(
         name=(await _model(gateway, request)).name,
         platform=_PLATFORM,
         max_batch_size=MAX_BATCH,
@@ -97,7 +99,7 @@ async def _model(gateway: Gateway, request: Any) -> Model:
 
 PROBES = {"ServerLive": server_live, "ServerReady": server_ready}
 """Like /healthz and /readyz, these need no key."""
-UNARY = PROBES | {
+UNARY = {
     "ServerMetadata": server_metadata,
     "ModelReady": model_ready,
     "ModelMetadata": model_metadata,

@@ -10,6 +10,7 @@ import grpc
 from unhaze_api.errors import SettingsError
 from unhaze_api.gateway import Gateway
 from unhaze_api.grpc.calls import Calls
+from unhaze_api.listening import IDLE_SECONDS, connections_per_port, greeting_seconds
 
 _FRAMING_BYTES = 64 * 1024
 _PROTOBUF_LIMIT = 2**31 - 1
@@ -49,10 +50,17 @@ class GrpcServer:
             "grpc.max_receive_message_length": largest,
             # An idle stream holds a place, so callers that have vanished must be found.
             "grpc.keepalive_time_ms": 60_000,
+            # Silent connections must neither stay, nor take the file descriptors that HTTP and jobs need.
+            "grpc.server_handshake_timeout_ms": round(1000 * greeting_seconds(gateway.settings)),
+            "grpc.max_connection_idle_ms": 1000 * IDLE_SECONDS,
+            "grpc.max_allowed_incoming_connections": connections_per_port(),
         }
         try:
             server = grpc.aio.server(handlers=[Calls(gateway).handler()], options=list(options.items()))
-            server.add_insecure_port(address)
+            if pem := gateway.certificate:
+                server.add_secure_port(address, grpc.ssl_server_credentials([(pem.key, pem.chain)]))
+            else:
+                server.add_insecure_port(address)
             await server.start()
         except Exception as error:  # noqa: BLE001 - it is raised in the thread that waits
             started.set_exception(SettingsError(f"cannot serve gRPC on {address}: {error}"))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from tritonclient.grpc import service_pb2 as pb
 
-from unhaze.core.options import Options
+from unhaze.core.options import DECLARED, Options
 from unhaze.core.report import Report
 from unhaze.errors import UnknownModelError
 from unhaze_api.errors import InvalidRequestError
-from unhaze_api.grpc.messages import pb
 
 INPUT, OUTPUT = "image", "dehazed"
 MAX_BATCH = 8  # as in the model repository
@@ -19,6 +19,10 @@ MAX_BATCH = 8  # as in the model repository
 _LENGTH_BYTES = 4
 # tritonclient sends these for arguments of its own. They change no result.
 _IGNORED = {"priority", "timeout", "triton_enable_empty_final_response"}
+# The protocol has fields of its own for the model and its version.
+_OPTIONS = [
+    name for name, option in DECLARED.items() if not option.batch_only and name not in ("model", "version")
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Inference:
 
 def version_of(name: str, version: str) -> int | None:
     """Raises UnknownModelError."""
+    if len(name) > DECLARED["model"].schema["maxLength"]:
+        raise UnknownModelError(f"there is no model {name!r:.100}")
     if version and not (version.isdecimal() and len(version) < 20):
         raise UnknownModelError(f"model {name} has no version {version!r}: a version is a whole number")
     return int(version) if version else None
@@ -55,17 +61,15 @@ def read_request(request: Any) -> Inference:
 
 
 def _parameters(request: Any) -> tuple[Options, str]:
-    given = {entry.key: value for entry in request.parameters for _, value in entry.value.ListFields()}
+    given = {key: value for key, entry in request.parameters.items() for _, value in entry.ListFields()}
+    name = str(given.pop("name", "the picture"))[:255]
     # A misspelt option must not quietly give a result made with the default.
-    if unknown := given.keys() - _IGNORED - {"strength", "bands", "name"}:
-        raise InvalidRequestError(f"there is no parameter {min(unknown)!r}: use strength, bands or name")
-    try:  # older clients can send a fraction only as text
-        strength = float(given.get("strength", 1))
-    except ValueError:
-        raise InvalidRequestError("strength must be a number from 0 to 1") from None
-    bands = given.get("bands")
-    version = version_of(request.model_name, request.model_version)
-    return Options(request.model_name, strength, version, bands), str(given.get("name", "the picture"))[:255]
+    if unknown := given.keys() - _IGNORED - {*_OPTIONS}:
+        raise InvalidRequestError(
+            f"there is no parameter {min(unknown)!r}: use {', '.join(_OPTIONS)} or name"
+        )
+    model = {"model": request.model_name, "version": version_of(request.model_name, request.model_version)}
+    return Options.parse({option: given.get(option) for option in _OPTIONS} | model), name
 
 
 def _arrays(tensor: Any, raw: bytes | None) -> list[np.ndarray]:
@@ -113,9 +117,9 @@ def write_response(request: Any, outputs: Sequence[bytes | np.ndarray], reports:
             pieces.append(np.ascontiguousarray(output).data)
             continue
         pieces += [len(output).to_bytes(_LENGTH_BYTES, "little"), output]
-        response.parameters.add(key=f"outcome_{place}", value={"string_param": report.outcome})
-        response.parameters.add(key=f"haze_level_{place}", value={"double_param": report.haze_level or 0})
+        response.parameters[f"outcome_{place}"].string_param = report.outcome
+        response.parameters[f"haze_level_{place}"].double_param = report.haze_level or 0
         if report.reason:
-            response.parameters.add(key=f"reason_{place}", value={"string_param": report.reason.value})
+            response.parameters[f"reason_{place}"].string_param = report.reason.value
     response.raw_output_contents.append(b"".join(pieces))
     return response

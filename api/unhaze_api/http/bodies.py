@@ -1,6 +1,6 @@
 """Bodies in and out, with a limit on their size and on how long a caller may stall."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import anyio
@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from unhaze_api.admission import Place, Queue
 from unhaze_api.errors import RequestTooLargeError, StalledError
 
 CHUNK_BYTES = 1024**2
@@ -38,11 +37,11 @@ class Body:
         self._received = 0
         self._check(self.declared)
 
-    async def read(self, queue: Queue, place: Place) -> bytes:
-        """All of it, counted against the queue's memory."""
+    async def read(self, count: Callable[[int], None] = lambda _: None) -> bytes:
+        """All of it. `count` is told how many bytes have come so far, and may raise to refuse them."""
         chunks = []
         while chunk := await self._next():
-            queue.grow(place, self._received)
+            count(self._received)
             chunks.append(chunk)
         return b"".join(chunks)
 

@@ -1,27 +1,49 @@
 """The options that a request may carry, in its query, its form or its JSON."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
 
-from unhaze.core.options import DEFAULT_MODEL, Options
+from unhaze.core.options import DECLARED, Options
 from unhaze_api.http.problems import invalid
 
 
-class Choices(BaseModel):
+def option_fields(batch_only: bool) -> dict[str, Any]:
+    """Pydantic's fields for the options that only a batch takes, or for all the others."""
+    return {
+        name: (
+            Annotated[Any, BeforeValidator(partial(_parse, name)), WithJsonSchema(dict(option.schema))],
+            Field(getattr(Options, name), description=option.help),
+        )
+        for name, option in DECLARED.items()
+        if option.batch_only == batch_only
+    }
+
+
+def _parse(name: str, value: Any) -> Any:
+    try:
+        return getattr(Options, name) if value is None else DECLARED[name].parse(value)
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"it must be {DECLARED[name].expected}") from None
+
+
+_PictureOptions: Any = create_model("PictureOptions", **option_fields(batch_only=False))
+
+
+class Choices(_PictureOptions):
     # A misspelt option must not quietly give a result made with the default.
     model_config = ConfigDict(extra="forbid")
 
-    model: str = Field(DEFAULT_MODEL, max_length=100, description="One of `/v1/models`.")
-    strength: float = Field(1.0, ge=0, le=1, description="0 changes nothing; 1 removes the haze found.")
-    version: int | None = Field(None, ge=0, description="The model's version; by default its highest.")
-    bands: str | None = Field(
-        None,
-        pattern=r"^[1-9][0-9]{0,4}(, ?[1-9][0-9]{0,4}){2}$",
-        description="The red, green and blue bands of a multispectral TIFF, from 1.",
-        examples=["3,2,1"],
-    )
     name: str | None = Field(
         None,
         max_length=255,
@@ -29,17 +51,11 @@ class Choices(BaseModel):
         description="A picture's file name, for messages and to tell masks apart; or a job's name.",
     )
 
-    @field_validator("bands", mode="before")
-    @classmethod
-    def _as_text(cls, bands: Any) -> Any:
-        """A job shows its bands as a list, so JSON may give one back."""
-        return ",".join(map(str, bands)) if isinstance(bands, list) else bands
-
     def options(self) -> Options:
-        return Options.parse(self.model_dump(include={"model", "strength", "version", "bands"}))
+        return Options.parse({name: value for name, value in self if name in DECLARED})
 
 
-C = TypeVar("C", bound=Choices)
+C = TypeVar("C", bound=BaseModel)
 
 
 def with_fields(choices: C, fields: Mapping[str, Any]) -> C:

@@ -46,8 +46,12 @@ Service = Annotated[Jobs, Depends(_jobs)]
 
 
 async def caller_of(request: Request, gateway: Core, _: Annotated[object, Security(bearer)]) -> Caller:
-    caller = gateway.keys.authenticate(request.headers.get("Authorization"))
-    request.state.caller = caller.name  # for the log
+    return noted(request, gateway.keys.authenticate(request.headers.get("Authorization")))
+
+
+def noted(request: Request, caller: Caller) -> Caller:
+    """Marks the request as this caller's, for the log and for the limit on connections."""
+    request.state.caller = caller.name
     return caller
 
 

@@ -13,7 +13,7 @@ from unhaze_api.access import Caller
 from unhaze_api.devices import DeviceReport, Devices
 from unhaze_api.errors import RangeError
 from unhaze_api.http.bodies import BINARY, Body, HeldResponse
-from unhaze_api.http.context import ACCESS_PROBLEMS, Core, bearer
+from unhaze_api.http.context import ACCESS_PROBLEMS, Core, bearer, noted
 from unhaze_api.http.problems import documented, invalid
 
 MAX_REPORT_BYTES = 16 * 1024
@@ -30,9 +30,7 @@ Fleet = Annotated[Devices, Depends(_devices)]
 
 
 async def _device(request: Request, devices: Fleet, _: Annotated[object, Security(bearer)]) -> Caller:
-    caller = devices.authenticate(request.headers.get("Authorization"))
-    request.state.caller = caller.name  # for the log
-    return caller
+    return noted(request, devices.authenticate(request.headers.get("Authorization")))
 
 
 router = APIRouter(
@@ -111,12 +109,8 @@ async def report(
 ) -> None:
     """The device is the one that its key names. `/metrics` shows the latest report of each."""
     body = Body(request, MAX_REPORT_BYTES, gateway.settings.stall_seconds)
-
-    def record() -> None:
-        try:
-            facts = DeviceReport.model_validate_json(b"".join(body.chunks()))
-        except ValidationError as error:
-            raise invalid(error) from None
-        devices.record(caller.name, facts)
-
-    await anyio.to_thread.run_sync(record)
+    try:  # read here, as a device that stalls must not hold one of the threads that all routes share
+        facts = DeviceReport.model_validate_json(await body.read())
+    except ValidationError as error:
+        raise invalid(error) from None
+    await anyio.to_thread.run_sync(devices.record, caller.name, facts)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response, Security
 
 from unhaze_api.access import Caller
 from unhaze_api.http.bodies import BINARY, HeldResponse
-from unhaze_api.http.context import JOB_PROBLEMS, Core, Service, Who, bearer, caller_of
+from unhaze_api.http.context import JOB_PROBLEMS, Core, Service, Who, bearer, caller_of, noted
 from unhaze_api.http.job_schemas import Link
 from unhaze_api.http.problems import documented
 
@@ -26,7 +26,9 @@ async def _key_or_link_holder(
     credentials: Annotated[object, Security(bearer)],
     token: Annotated[str | None, Query(description="From `archive-link`, in place of a key.")] = None,
 ) -> Caller:
-    return gateway.keys.redeem(token, job_id) if token else await caller_of(request, gateway, credentials)
+    if not token:
+        return await caller_of(request, gateway, credentials)
+    return noted(request, gateway.keys.redeem(token, job_id))
 
 
 @router.get(
@@ -41,7 +43,7 @@ def download_archive(
 ) -> Response:
     """It has the tree that was sent, less the files that failed."""
     with ExitStack() as held:
-        held.enter_context(jobs.transfers.admit())
+        held.enter_context(jobs.transfers.admit(caller.name))
         job, chunks = jobs.archive(caller, job_id)
         held.enter_context(closing(chunks))
         headers = _attachment(f"{job.request.name or job.id}-dehazed.zip")
@@ -67,7 +69,7 @@ def link_archive(request: Request, caller: Who, gateway: Core, jobs: Service, jo
 def download_report(caller: Who, gateway: Core, jobs: Service, job_id: str) -> Response:
     """It describes the job as it is now, and loads nothing else."""
     with ExitStack() as held:
-        held.enter_context(jobs.transfers.admit())
+        held.enter_context(jobs.transfers.admit(caller.name))
         headers = {"Content-Security-Policy": _REPORT_POLICY}
         chunks = jobs.report(caller, job_id)
         return HeldResponse(chunks, "text/html", headers, held, gateway.settings.stall_seconds)
@@ -82,7 +84,7 @@ def download_report(caller: Who, gateway: Core, jobs: Service, job_id: str) -> R
 def download_file(caller: Who, gateway: Core, jobs: Service, job_id: str, name: str) -> Response:
     """Each is there as soon as it is done, before the job ends."""
     with ExitStack() as held:
-        held.enter_context(jobs.transfers.admit())
+        held.enter_context(jobs.transfers.admit(caller.name))
         reader = held.enter_context(jobs.result(caller, job_id, name))
         # Never under its own type: a sidecar that holds HTML must not run as one of our pages.
         headers = _attachment(name.rpartition("/")[2]) | {"Content-Length": str(reader.size)}

@@ -1,32 +1,36 @@
 """Jobs as they are written in requests and responses."""
 
-from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from unhaze_api.http.choices import Choices
+from unhaze.core.options import DECLARED, Options
+from unhaze_api.http.choices import Choices, option_fields
 from unhaze_api.jobs.service import awaits_uploads
 from unhaze_workers import jobs
 from unhaze_workers.jobs.records import ItemStatus, Stage
 
 Next = Annotated[str | None, Field(description="Pass as `after` for the next page; null on the last.")]
 
+_BatchChoices: Any = create_model("BatchChoices", __base__=Choices, **option_fields(batch_only=True))
+_SHOWN: dict[str, Any] = {
+    name: (get_type_hints(Options)[name], Field(description=option.help)) for name, option in DECLARED.items()
+}
+_ShownOptions: Any = create_model("ShownOptions", **_SHOWN)
 
-class JobChoices(Choices):
+
+class JobChoices(_BatchChoices):
     destination: str | None = Field(
         None, description="An s3:// prefix for the results. Without it, the server keeps them."
     )
     overwrite: bool = Field(False, description="Replace objects in `destination` that unhaze did not write.")
     webhook: str | None = Field(None, description="Told when the job ends. The operator must allow its host.")
     independent: bool = Field(False, description="Dehaze each frame alone, without steadying its flight.")
-    video: bool = Field(False, description="Dehaze videos, which are otherwise copied.")
 
     def request(self, source: str | None = None) -> jobs.JobRequest:
-        options = replace(self.options(), video=self.video)
         return jobs.JobRequest(
-            options,
+            self.options(),
             self.name or None,
             source,
             self.destination,
@@ -60,17 +64,14 @@ class JobPlan(JobChoices):
         return self
 
 
-class Job(BaseModel):
+class Job(_ShownOptions):
+    """It keeps its options, and its model's version, to its end."""
+
     id: str
     name: str | None
     status: jobs.Status
     stage: Stage = Field(description="Where an unfinished job is.")
     awaiting_uploads: bool = Field(description="It is queued, and will not run until it is started.")
-    model: str
-    version: int | None = Field(description="The model's version, which the job keeps to its end.")
-    strength: float
-    bands: tuple[int, ...] | None
-    video: bool
     independent: bool
     source: str | None
     destination: str | None
@@ -94,7 +95,7 @@ class Job(BaseModel):
         return cls(
             **{name: getattr(job, name) for name in ("id", "status", "stage", "total", "done", "failed")},
             **{name: getattr(request, name) for name in ("name", "source", "destination", "independent")},
-            **asdict(request.options),
+            **vars(request.options),
             **{name: getattr(job, name) for name in ("created_at", "started_at", "finished_at")},
             to_survey=job.to_survey,
             awaiting_uploads=awaits_uploads(job),

@@ -81,7 +81,7 @@ async def create_job(
             uploads.append(Upload(name=entry.name, size=entry.size, url=url or ours, presigned=bool(url)))
         return NewJob(**dict(Job.of(job)), uploads=uploads)
 
-    job = await _transfer(jobs, create)
+    job = await _transfer(jobs, caller, create)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 
@@ -98,12 +98,12 @@ async def upload_file(
 ) -> None:
     """For a file named in `uploads`. It works with any storage, so also in place of a presigned URL."""
     body = Body(request, gateway.settings.max_upload_bytes, gateway.settings.stall_seconds)
-    await _transfer(jobs, lambda: jobs.upload(caller, job_id, name, body.chunks()))
+    await _transfer(jobs, caller, lambda: jobs.upload(caller, job_id, name, body.chunks()))
 
 
-async def _transfer(jobs: Jobs, work: Callable[[], T]) -> T:
+async def _transfer(jobs: Jobs, caller: Caller, work: Callable[[], T]) -> T:
     """Runs `work` on a thread outside the shared pool, which slow uploads would otherwise use up."""
-    with jobs.transfers.admit():
+    with jobs.transfers.admit(caller.name):
         return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
 
 

@@ -50,7 +50,7 @@ class Supervisor:
 
         try:
             if not self._gateway.keys.required:
-                check_site(headers, scope["path"])
+                check_site(headers, scope["scheme"], scope["path"])
             await self._app(scope, receive, send_marked)
         except ClientDisconnect:
             status = HUNG_UP
@@ -80,7 +80,7 @@ class Supervisor:
         log.log(level, "request", extra=facts)
 
 
-def check_site(headers: Headers, path: str) -> None:
+def check_site(headers: Headers, scheme: str, path: str) -> None:
     """Without keys, any page that the user has open could call us. Raises ForeignSiteError if one did."""
     host = headers.get("Host", "")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
@@ -89,5 +89,5 @@ def check_site(headers: Headers, path: str) -> None:
         raise ForeignSiteError(f"without keys this server answers only as localhost, not as {host!r}")
     # Images and scripts are fetched with no Origin. A link to one of our pages is harmless.
     embedded = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and path not in _PAGES
-    if embedded or headers.get("Origin", f"http://{host}") != f"http://{host}":
+    if embedded or headers.get("Origin") not in (None, f"{scheme}://{host}"):
         raise ForeignSiteError("without keys this server refuses requests from other sites' pages")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -15,7 +16,7 @@ from unhaze.pipeline import Report
 from unhaze_api.errors import InvalidRequestError
 from unhaze_api.http.bodies import BINARY, Body, HeldResponse, in_chunks
 from unhaze_api.http.choices import Choices, with_fields
-from unhaze_api.http.context import ACCESS_PROBLEMS, Core, authenticated
+from unhaze_api.http.context import ACCESS_PROBLEMS, Core, Who, authenticated
 from unhaze_api.http.multipart import boundary_of, read_parts
 from unhaze_api.http.problems import documented
 
@@ -88,13 +89,16 @@ def list_models(gateway: Core) -> Models:
         ),
     },
 )
-async def dehaze(request: Request, gateway: Core, choices: Annotated[Choices, Query()]) -> Response:
+async def dehaze(
+    request: Request, caller: Who, gateway: Core, choices: Annotated[Choices, Query()]
+) -> Response:
     """Send the picture as the body, under any content type, or as the multipart field `file`."""
     settings, queue = gateway.settings, gateway.pictures.queue
     boundary = boundary_of(request.headers.get("Content-Type"))
     body = Body(request, settings.max_bytes + (_FORM_OVERHEAD if boundary else 0), settings.stall_seconds)
     with ExitStack() as held:
-        data = await body.read(queue, held.enter_context(queue.admit(body.declared)))
+        place = held.enter_context(queue.admit(caller.name, body.declared))
+        data = await body.read(partial(queue.grow, place))
         name = choices.name
         if boundary:
             data, name, choices = await asyncio.to_thread(_unpack, data, boundary, choices)

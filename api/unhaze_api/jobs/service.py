@@ -10,7 +10,7 @@ import xxhash
 from unhaze.batch.file_task import is_system_file
 from unhaze.errors import UnhazeError
 from unhaze.storage import Entry, MissingFileError, Reader, split_s3
-from unhaze_api.access import Caller
+from unhaze_api.access import Caller, Keys
 from unhaze_api.admission import Queue
 from unhaze_api.errors import InvalidRequestError, NoSuchFileError, TooManyJobsError, UploadsMissingError
 from unhaze_api.jobs.archive import Member, stream_zip
@@ -34,9 +34,9 @@ class Jobs:
     A transport holds a place in `transfers` for as long as it moves a job's files in or out.
     """
 
-    def __init__(self, store: JobStore, models: Models, settings: Settings) -> None:
+    def __init__(self, store: JobStore, models: Models, settings: Settings, keys: Keys) -> None:
         self.store = store
-        self.transfers = Queue("transfers", settings.max_transfers)
+        self.transfers = Queue("transfers", len(keys.names), settings.max_transfers)
         self._models = models
         self._settings = settings
 

@@ -31,7 +31,7 @@ def open_jobs(
     with closing(_open_store(settings, keys)) as store:
         keep_private(store, settings.data_dir)
         _check(store, settings)
-        jobs = Jobs(store, models, settings)
+        jobs = Jobs(store, models, settings, keys)
         metrics.watch_queue("transfers", jobs.transfers.depth_and_age)
         metrics.watch_queue("job_files", jobs.depth_and_age)
         runner = Runner(
