@@ -161,7 +161,7 @@ class Grpc(Caller):
 
     def call(self, megapixels: float) -> str:
         try:
-            infer = _channel(self.options.grpc_address).unary_unary(
+            infer = _channel(self.options.grpc_address, self.host.startswith("https:")).unary_unary(
                 "/inference.GRPCInferenceService/ModelInfer"
             )
             answer = infer(_message(megapixels), TIMEOUT, tuple(self.key.items()))
@@ -174,8 +174,10 @@ class Grpc(Caller):
 
 
 @cache
-def _channel(address: str) -> grpc.Channel:
+def _channel(address: str, tls: bool) -> grpc.Channel:
     options = {"grpc.max_receive_message_length": -1, "grpc.enable_http_proxy": 0}
+    if tls:
+        return grpc.secure_channel(address, grpc.ssl_channel_credentials(), list(options.items()))
     return grpc.insecure_channel(address, list(options.items()))
 
 
