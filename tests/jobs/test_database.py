@@ -100,3 +100,11 @@ def test_writers_wait_for_a_locked_sqlite_together_and_not_one_after_another(tmp
     assert 0 < sum(waits) < 20 * 0.5 / 4, "the seconds for which SQLite was told to wait, in all"
     assert store.cancel("ann", job.id).status == "cancelled"
     store.close()
+
+
+@pytest.mark.parametrize("server", ["postgres", "pgbouncer"])
+def test_every_transaction_is_ended_by_postgresql_if_its_gateway_freezes(request, server):
+    with closing(Database(request.getfixturevalue(server).new_database())) as shared:
+        for _ in range(10):  # often enough for psycopg to prepare the statement, if it may
+            with shared.write() as connection:
+                assert connection.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "10s"
