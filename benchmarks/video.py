@@ -71,7 +71,7 @@ def main() -> None:
     for number, frame in enumerate(frames):
         frame.make_writable()
         planes = planes_of(frame)
-        if field := smoother.field(planes.thumbnail(estimator.size), number / RATE):
+        if field := smoother.field(planes.survey(estimator.size), number / RATE):
             planes.apply(field)
     print(f"decoded frames, the codec aside: {count / (time.perf_counter() - start):.0f} frames/s")
 

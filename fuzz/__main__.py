@@ -9,16 +9,11 @@ import atheris
 import click
 
 # Atheris never frees the result of a comparison that it traces, and these compare large arrays.
-_UNTRACED = [
-    "unhaze.flights.block_means",
-    "unhaze.pixels.chroma",
-    "unhaze.pixels.kernels",
-    "unhaze.pixels.raster",
-]
+_UNTRACED = ["unhaze.pixels"]
 
 
 @click.command(context_settings={"show_default": True}, help=__doc__)
-@click.argument("target", type=click.Choice(["jpeg", "huffman", "manifest"]))
+@click.argument("target", type=click.Choice(["jpeg", "png", "webp", "tiff", "manifest"]))
 @click.option("--seconds", default=600, type=click.IntRange(1))
 @click.option("--folder", type=Path, default="runs/fuzz", help="Keeps the corpus, and any input that fails.")
 def main(target: str, seconds: int, folder: Path) -> None:

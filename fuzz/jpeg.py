@@ -1,4 +1,4 @@
-"""The JPEG segment parser, and all that reads its segments: EXIF, the MPF index and the first pass's decoder.
+"""The JPEG segment parser, and all that reads its segments: EXIF, the MPF index and previews.
 
 Any input must give a result or a PictureError, and a file that is rewritten must keep its metadata.
 """
@@ -6,20 +6,13 @@ Any input must give a result or a PictureError, and a file that is rewritten mus
 from contextlib import suppress
 from itertools import pairwise
 
-import numpy as np
 from PIL import Image
 
+from fuzz.pictures import rewrite
 from tests.support.flights import exif
 from tests.support.pictures import encode, hazy_picture
-from unhaze.core.field import Field
 from unhaze.errors import PictureError
-from unhaze.flights.block_means import block_means
-from unhaze.flights.capture import read_capture
-from unhaze.formats import jpeg
 from unhaze.formats.jpeg import mpf, segments
-
-_MOST_PIXELS = 256 * 256  # a larger claim is only parsed, as decoding it would take the fuzzer's time
-_FIELD = Field(np.full((2, 2, 3), 2, np.float32), np.full((2, 2, 3), -0.8, np.float32))
 
 
 def seeds() -> list[bytes]:
@@ -42,26 +35,14 @@ def check(data: bytes) -> None:
         assert all(data.startswith(part.raw, part.start) for part in parts)
         assert all(part.start + len(part.raw) <= following.start for part, following in pairwise(parts))
         assert parts[-1].raw == segments.END
-    try:
-        header = jpeg.probe(data)
-        read_capture(data, "jpeg")
-        if header.copy_reason or header.width * header.height > _MOST_PIXELS:
-            return
-        block_means(data)
-        picture = jpeg.decode(data)
-        picture.raster.apply(_FIELD)
-        output = picture.encode("note")
-    except PictureError:
-        return
-    written = jpeg.probe(output)
-    assert (written.width, written.height) == (header.width, header.height)
-    assert _metadata(output) == [*_metadata(data), segments.pack(segments.COM, b"note")]
+    if (output := rewrite(data)) and data.startswith(segments.START):
+        assert _metadata(output)[:-1] == _metadata(data + segments.END)
 
 
-def _metadata(data: bytes) -> list[bytes]:
-    """Less the two segments that describe the coded pixels, and so are written anew."""
+def _metadata(data: bytes) -> list[bytes | int]:
+    """Less the two segments that are written anew, with only the length of any that may hold a preview."""
     return [
-        bytes(part.raw)
+        len(part.raw) if segments.START in bytes(part.body) else bytes(part.raw)
         for part in segments.walk(data)
         if part.is_metadata
         and not (part.is_app(segments.APP14, b"Adobe") or part.is_app(segments.APP2, mpf.IDENTIFIER))

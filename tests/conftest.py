@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import write_model
+from tests.support.programs import skip_unless_ci
 from unhaze.pipeline import Dehazer
 
 pytest_plugins = ["tests.support.servers"]
@@ -19,7 +20,7 @@ def test_data():
     """The folder of real pictures, which are other people's and so are not in the repository."""
     folder = os.environ.get("UNHAZE_TEST_DATA")
     if not folder:
-        pytest.skip("UNHAZE_TEST_DATA does not name a folder of real pictures")
+        skip_unless_ci("UNHAZE_TEST_DATA does not name a folder of real pictures")
     return Path(folder)
 
 

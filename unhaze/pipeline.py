@@ -1,4 +1,4 @@
-"""The one path that every picture takes: probe, decode, estimate, apply, encode."""
+"""The one path that every picture takes: open, survey, estimate, judge, apply and write."""
 
 import io
 import os
@@ -7,30 +7,33 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from unhaze import formats, streamed
+from unhaze import formats
 from unhaze.core.cpus import usable_cores
 from unhaze.core.field import Field
 from unhaze.core.limits import Limits
 from unhaze.core.options import Options
-from unhaze.core.report import Outcome, Reason, Report, Result, timing
+from unhaze.core.report import Reason, Report, Result, timing
+from unhaze.core.verdict import Estimate, Verdict, is_grey, judge, judge_along, judge_field
 from unhaze.errors import OutputExistsError, PictureError
-from unhaze.estimator import Estimate, Estimator, reason_to_copy
-from unhaze.formats.base import Header
+from unhaze.formats.arrays import Array
+from unhaze.formats.source import NOTE_START, FieldFor, Header, Reading, Source, UnsuitedError, View
+from unhaze.models.estimator import Estimator
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.providers import Providers
 from unhaze.models.repository import Model, ModelRepository
 from unhaze.models.runtime import Runtime
-from unhaze.pixels.raster import Raster
-from unhaze.storage.atomic import open_atomic, write_atomic
-from unhaze.streamed import Work
+from unhaze.pixels.warm_up import compile_loops
+from unhaze.storage.atomic import open_atomic
+from unhaze.video.smoothing import FrameSmoother
 
 __all__ = ["Dehazer", "Header", "Limits", "Model", "Options", "Reason", "Report", "Result"]
 
 StrPath = str | os.PathLike[str]
+Target = TypeVar("Target")
 
 DEFAULT_OPTIONS = Options()
 DEFAULT_LIMITS = Limits()
@@ -66,48 +69,51 @@ class Dehazer:
         return replace(options, version=self.resolve(options).version)
 
     def estimator(self, options: Options = DEFAULT_OPTIONS) -> Estimator:
-        """What turns thumbnails into fields, with the model that `options` means now."""
-        return Estimator(self.loaded, self.resolve(options))
+        """What turns surveys into estimates, with the model that `options` means now."""
+        return Estimator(self.loaded, self.resolve(options), options)
 
     def warm_up(self, options: Options = DEFAULT_OPTIONS) -> Model:
         """Load the model and check it against its reference outputs, before a service takes pictures."""
         model = self.resolve(options)
         self.loaded.check(model)
-        raster = Raster(np.zeros((1, 1, 3), np.uint8))  # using the pixel loops compiles them
-        raster.thumbnail(1)
-        raster.apply(Field.identity())
+        compile_loops()
         return model
+
+    @contextmanager
+    def open(
+        self, file: bytes | BinaryIO, name: str, options: Options = DEFAULT_OPTIONS, **how: Any
+    ) -> Iterator[tuple[Source[BinaryIO], Reading]]:
+        """A file as a source, checked against the limits. `how` sets more fields of its `Reading`."""
+        reading = Reading(name, options, self.limits, **how)
+        try:
+            if isinstance(file, bytes):
+                self.limits.check_bytes(len(file))
+                source = formats.open_source(io.BytesIO(file), reading)
+                self.limits.check_pixels(source.header.width, source.header.height)
+            else:
+                source = formats.open_source(file, reading)
+            yield source, reading
+        except PictureError as error:
+            error.args = (f"{name}: {error}",)
+            raise
 
     def probe(self, data: bytes, name: str, options: Options = DEFAULT_OPTIONS) -> Header:
         """A whole file's format and size, checked against the limits without decoding it."""
-        with _naming(name):
-            self.limits.check_bytes(len(data))
-            if streamed.kind(data, name) == "tiff":
-                header = streamed.open_source(io.BytesIO(data), name, options, self.limits).header
-                header = replace(header, held_pixels=None)  # its result is held too
-            else:
-                header = formats.probe(data, name)
-            self.limits.check_pixels(header.width, header.height)
-        return header
+        with self.open(data, name, options) as (source, _):
+            return replace(source.header, held_pixels=None)  # a TIFF's result is held too
 
     def probe_path(self, source: StrPath, name: str, options: Options = DEFAULT_OPTIONS) -> Header:
-        """`probe` for a TIFF or video on disk. Its `pixels` is the memory that `process_path` needs."""
-        with Path(source).open("rb") as file, _naming(name):
-            return streamed.open_source(file, name, options, self.limits).header
+        """`probe` for a file on disk. Its `pixels` is the memory that `process_path` needs."""
+        with Path(source).open("rb") as file, self.open(file, name, options) as (opened, _):
+            return opened.header
 
     def estimate(self, data: bytes, name: str, options: Options = DEFAULT_OPTIONS) -> Estimate | Reason:
         """A picture's field at full strength, to give to `process` later, or why it can have none."""
-        estimator, header = self.estimator(options), self.probe(data, name, options)
-        with _naming(name):
-            if header.format == "tiff" and not header.copy_reason:
-                from unhaze.formats.tiff.mosaic import Mosaic
-
-                return Mosaic(io.BytesIO(data), name, options.bands, self.limits).estimate(Work(estimator))
-            picture = formats.decode(data, header)
-        if isinstance(picture, Reason):
-            return picture
-        estimate, reason = _plan(picture.raster, estimator, strength=1)
-        return estimate or cast(Reason, reason)
+        with self.open(data, name, options) as (source, reading):
+            found = estimate_picture(source, self.estimator(options), reading)
+        if isinstance(found, Estimate) and judge(found, replace(options, strength=1)).reason:
+            return replace(found, field=found.field.scaled(0), haze_level=0.0)
+        return found
 
     def process(
         self,
@@ -115,33 +121,17 @@ class Dehazer:
         name: str,
         options: Options = DEFAULT_OPTIONS,
         field: Field | None = None,
+        evidence: float | None = None,
     ) -> Result:
         """Dehaze an encoded picture, with the model's estimate or else with the `field` given.
 
-        `name` is for messages, and tells masks (`*_mask.*`) and RAW files apart.
+        `name` is for messages, and tells masks (`*_mask.*`) and RAW files apart. `evidence` is the log-odds
+        of haze that the picture's flight gives it, to be used in place of its own.
         """
-        estimator = self.estimator(options)
-        seconds: dict[str, float] = {}
-        with timing(seconds, "decode"):
-            header = self.probe(data, name, options)
-            with _naming(name):
-                picture = None if header.format == "tiff" else formats.decode(data, header)
-        if picture is None:
-            output = io.BytesIO()
-            report = self._stream(io.BytesIO(data), output, name, options, 1, field=field)
-            return Result(data if report.reason else output.getvalue(), report)
-        if isinstance(picture, Reason):
-            return Result(data, _report(header, estimator.model, options, Outcome(picture, None, seconds)))
-
-        with timing(seconds, "estimate"):
-            estimate, reason = _plan(picture.raster, estimator, options.strength, field)
-        if estimate and not reason:
-            with timing(seconds, "apply"):
-                picture.raster.apply(estimate.field.scaled(options.strength))
-            with timing(seconds, "encode"):
-                data = picture.encode(_note(estimator.model, options))
-        outcome = Outcome(reason, estimate.field.haze_level if estimate else None, seconds)
-        return Result(data, _report(header, estimator.model, options, outcome))
+        output = io.BytesIO()
+        with self.open(data, name, options) as (source, reading):
+            report = dehaze_source(source, output, self.estimator(options), reading, field, evidence)
+        return Result(data if report.reason else output.getvalue(), report)
 
     def process_path(
         self,
@@ -160,8 +150,13 @@ class Dehazer:
         """
         if Path(target).exists() and Path(target).samefile(source):
             raise OutputExistsError(f"{target} is the source itself, which is never changed")
-        with Path(source).open("rb") as file, Path(target).open("wb") as output:
-            return self._stream(file, output, name, options, threads, checkpoint)
+        how = {"threads": threads or usable_cores(), "checkpoint": checkpoint or (lambda: None)}
+        with (
+            Path(source).open("rb") as file,
+            Path(target).open("wb") as output,
+            self.open(file, name, options, **how) as (opened, reading),
+        ):
+            return dehaze_source(opened, output, self.estimator(options), reading)
 
     def process_file(
         self,
@@ -171,84 +166,74 @@ class Dehazer:
         overwrite: bool = False,
     ) -> Report:
         """Dehaze one file into another, which is whole or absent. Raises OutputExistsError or OSError too."""
-        source, target = Path(src), Path(dst)
+        source, target, estimator = Path(src), Path(dst), self.estimator(options)
         with source.open("rb") as file:
             if target.exists():
                 if target.samefile(source):
                     raise OutputExistsError(f"{target} is the source itself, which is never changed")
                 if not overwrite:
                     raise OutputExistsError(f"{target} exists: pass overwrite=True to replace it")
-            if streamed.kind(file.read(formats.SNIFF_BYTES), str(source)):
+            with self.open(file, str(source), options, threads=usable_cores()) as (opened, reading):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with open_atomic(target) as output:
-                    report = self._stream(file, output, str(source), options)
+                    report = dehaze_source(opened, output, estimator, reading)
                     if report.reason:
                         file.seek(0)
                         output.seek(0)
                         shutil.copyfileobj(file, output)
                         output.truncate()
-                return report
-        with _naming(str(source)):
-            self.limits.check_bytes(source.stat().st_size)
-        result = self.process(source.read_bytes(), str(source), options)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(target, result.data)
-        return result.report
+        return report
+
+    def process_pixels(
+        self, array: np.ndarray, options: Options = DEFAULT_OPTIONS, channels: str = "rgb"
+    ) -> tuple[np.ndarray, Report]:
+        """H × W × 3 colours, or 4 with alpha, to a new array of the same shape and type, and its report.
+
+        `channels` is rgb or bgr. Samples are uint8, uint16, int16, or floats in 0..1. Raises
+        InvalidOptionError for any other array.
+        """
+        array, reading = np.asarray(array), Reading("the array", options, self.limits)
+        source = Array(array, channels, reading)
+        report = dehaze_source(source, None, self.estimator(options), reading)
+        return source.pixels.astype(array.dtype, copy=False), report
 
     def process_array(self, array: np.ndarray, options: Options = DEFAULT_OPTIONS) -> np.ndarray:
-        """H × W × 3 RGB (uint8, uint16, or floats in 0..1) to a new array of the same shape and type.
-
-        Raises InvalidOptionError for any other array.
-        """
-        estimator, array = self.estimator(options), np.asarray(array)
-        raster = Raster.copy_of(array)
-        estimate, reason = _plan(raster, estimator, options.strength)
-        if reason or not estimate:
-            return array.copy()
-        raster.apply(estimate.field.scaled(options.strength))
-        return raster.pixels.astype(array.dtype, copy=False)
-
-    def _stream(
-        self,
-        file: BinaryIO,
-        output: BinaryIO,
-        name: str,
-        options: Options,
-        threads: int | None = None,
-        checkpoint: Callable[[], None] | None = None,
-        field: Field | None = None,
-    ) -> Report:
-        estimator = self.estimator(options)
-        note, threads = _note(estimator.model, options), threads or usable_cores()
-        work = Work(estimator, options.strength, note, threads, checkpoint or (lambda: None), field)
-        with _naming(name):
-            source = streamed.open_source(file, name, options, self.limits)
-            reason = source.header.copy_reason
-            outcome = Outcome(reason, None, {}) if reason else source.dehaze(output, work)
-        return _report(source.header, estimator.model, options, outcome)
+        """`process_pixels` without the report."""
+        return self.process_pixels(array, options)[0]
 
 
-def _plan(
-    raster: Raster, estimator: Estimator, strength: float, field: Field | None = None
-) -> tuple[Estimate | None, Reason | None]:
-    """The field at full strength, if the picture can have one, and any reason not to apply it."""
-    thumbnail = raster.glimpse() if field else raster.thumbnail(estimator.size)
-    if thumbnail is None:
-        return None, Reason.TRANSPARENT
-    field = field or estimator.field(thumbnail, max(raster.pixels.shape[:2]) <= estimator.size)
-    reason = reason_to_copy(field, thumbnail, strength)
-    return None if reason is Reason.GREYSCALE else Estimate(field, thumbnail), reason
+def estimate_picture(source: Source[Any], estimator: Estimator, reading: Reading) -> Estimate | Reason:
+    """What the model makes of a still, before any verdict, or why it is no colour photograph."""
+    try:
+        estimate = next(_estimates(source, estimator, reading))[1]
+    except UnsuitedError as error:
+        return error.reason
+    return Reason.GREYSCALE if is_grey(estimate.thumbnail) else estimate
 
 
-def _note(model: Model, options: Options) -> str:
-    return f"unhaze model={model.name} version={model.version} strength={options.strength:g}"
+def dehaze_source(
+    source: Source[Target],
+    target: Target,
+    estimator: Estimator,
+    reading: Reading,
+    field: Field | None = None,
+    evidence: float | None = None,
+) -> Report:
+    """Write a source with its haze removed. If the report has a reason, whatever was written is void.
 
-
-def _report(header: Header, model: Model, options: Options, outcome: Outcome) -> Report:
+    `field` and `evidence` are those that its group has settled on, if it has one.
+    """
+    model, options, header = estimator.model, estimator.options, source.header
+    try:
+        verdict, field_for = _decide(source, estimator, reading, field, evidence)
+        if not verdict.reason:
+            source.write(target, field_for, note_for(model, options))
+    except UnsuitedError as error:
+        verdict = Verdict(error.reason)
     return Report(
-        outcome="copied" if outcome.reason else "dehazed",
-        reason=outcome.reason,
-        haze_level=None if outcome.haze_level is None else round(outcome.haze_level, 4),
+        outcome="copied" if verdict.reason else "dehazed",
+        reason=verdict.reason,
+        haze_level=None if verdict.haze_level is None else round(verdict.haze_level, 4),
         model=model.name,
         version=model.version,
         strength=options.strength,
@@ -256,14 +241,51 @@ def _report(header: Header, model: Model, options: Options, outcome: Outcome) ->
         media_type=header.media_type,
         width=header.width,
         height=header.height,
-        seconds=outcome.seconds,
+        seconds=reading.seconds,
+        warnings=tuple(dict.fromkeys(reading.warnings)),
+        confidence=verdict.confidence,
     )
 
 
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except PictureError as error:
-        error.args = (f"{name}: {error}",)
-        raise
+def note_for(model: Model, options: Options) -> str:
+    """The comment that an output carries, by which it is known if it comes back."""
+    return f"{NOTE_START.decode()}{model.name} version={model.version} strength={options.strength:g}"
+
+
+def _decide(
+    source: Source[Any], estimator: Estimator, reading: Reading, field: Field | None, evidence: float | None
+) -> tuple[Verdict, FieldFor]:
+    options = estimator.options
+    if source.header.moving:
+        verdict, share_at = judge_along(_estimates(source, estimator, reading), options)
+        smoother = FrameSmoother(estimator, options.strength)
+
+        def field_for(view: View) -> Field | None:
+            with timing(reading.seconds, "estimate"):
+                survey = view.survey(estimator.size)
+                return smoother.field(survey, view.time, share_at(view.time)) if survey else None
+
+        return verdict, field_for
+    if field and not source.header.copy_reason:
+        verdict = judge_field(field, evidence, options)
+    else:
+        estimate = next(_estimates(source, estimator, reading))[1]
+        verdict = judge(estimate if evidence is None else replace(estimate, evidence=evidence), options)
+        field = estimate.field
+    scaled = field.scaled(options.strength)
+    return verdict, lambda _: scaled
+
+
+def _estimates(
+    source: Source[Any], estimator: Estimator, reading: Reading
+) -> Iterator[tuple[float, Estimate]]:
+    """That of each view, with its time. Raises UnsuitedError."""
+    if source.header.copy_reason:
+        raise UnsuitedError(source.header.copy_reason)
+    for view in source.views():
+        with timing(reading.seconds, "estimate"):
+            survey = view.survey(estimator.size)
+            if survey is None:
+                raise UnsuitedError(Reason.TRANSPARENT)
+            estimate = estimator.estimate(survey, reading.checkpoint)
+        yield view.time, estimate

@@ -2,30 +2,57 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from unhaze.core.options import DEFAULT_MODEL, Options
 from unhaze.core.report import Report
+from unhaze.errors import InvalidOptionError
 from unhaze.models.repository import ModelRepository
 from unhaze.pipeline import Dehazer, StrPath
 
 
 def dehaze(
-    array: np.ndarray,
+    array: Any,
     model: str = DEFAULT_MODEL,
     strength: float = 1.0,
     *,
-    version: int | None = None,
+    channels: str = "rgb",
+    with_report: bool = False,
     model_repository: StrPath | None = None,
-) -> np.ndarray:
-    """Dehaze H × W × 3 RGB (uint8, uint16, or floats in 0..1) into a new array of the same shape and type.
+    **options: Any,
+) -> Any:
+    """Dehaze an array or a Pillow image into a new one of the same shape and type.
 
-    Raises InvalidOptionError, UnknownModelError or ModelError.
+    An array is H × W × 3, or 4 with alpha, and may have a leading batch axis. Its samples are uint8, uint16,
+    int16, or floats in 0..1. OpenCV keeps blue first, and must say so:
+
+        clear = unhaze.dehaze(cv2.imread("hazy.jpg"), channels="bgr")
+
+    `with_report` gives the pixels and their Report, or a list of reports for a batch. `options` are the
+    other fields of `Options`. Raises InvalidOptionError, UnknownModelError or ModelError.
     """
-    return _dehazer(ModelRepository(model_repository).root).process_array(
-        array, Options(model, strength, version)
-    )
+    dehazer = _dehazer(ModelRepository(model_repository).root)
+    chosen = Options.parse({"model": model, "strength": strength, **options})
+    result: Any
+    report: Report | list[Report]
+    if hasattr(array, "getbands"):
+        if array.mode not in ("RGB", "RGBA") or channels != "rgb":
+            raise InvalidOptionError(
+                f"a Pillow image must be RGB or RGBA, not {array.mode} in {channels} order"
+            )
+        pixels, report = dehazer.process_pixels(np.asarray(array), chosen)
+        result = array.copy()
+        result.frombytes(pixels.tobytes())
+    elif (array := np.asarray(array)).ndim == 4:
+        result, report = np.empty(array.shape, array.dtype), []
+        for number, picture in enumerate(array):
+            result[number], each = dehazer.process_pixels(picture, chosen, channels)
+            report.append(each)
+    else:
+        result, report = dehazer.process_pixels(array, chosen, channels)
+    return (result, report) if with_report else result
 
 
 def dehaze_file(
@@ -35,17 +62,16 @@ def dehaze_file(
     strength: float = 1.0,
     *,
     overwrite: bool = False,
-    bands: tuple[int, ...] | None = None,
-    version: int | None = None,
     model_repository: StrPath | None = None,
+    **options: Any,
 ) -> Report:
     """Dehaze the picture, mosaic or video `src` into `dst`, in the same format and with the same metadata.
 
-    `bands` numbers a multispectral TIFF's red, green and blue, from 1.
-    Raises PictureError, OutputExistsError or OSError, and what `dehaze` raises.
+    `options` are the other fields of `Options`. Raises PictureError, OutputExistsError or OSError, and what
+    `dehaze` raises.
     """
-    dehazer = _dehazer(ModelRepository(model_repository).root)
-    return dehazer.process_file(src, dst, Options(model, strength, version, bands), overwrite)
+    chosen = Options.parse({"model": model, "strength": strength, **options})
+    return _dehazer(ModelRepository(model_repository).root).process_file(src, dst, chosen, overwrite)
 
 
 @lru_cache(maxsize=4)

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from unhaze import formats, streamed
+from unhaze import formats
 from unhaze.batch.file_task import FileTask
 from unhaze.batch.outputs import digest
 from unhaze.core.file_result import FileResult
@@ -145,7 +145,7 @@ class Watch:
 
     def _is_picture(self, name: str) -> bool:
         head = b"".join(self._start_of(name, formats.SNIFF_BYTES))
-        return bool(formats.sniff(head) or streamed.kind(head, name))
+        return bool(formats.identify(head, name))
 
     def _fingerprint(self, name: str, size: int) -> str:
         return digest(self._start_of(name, size))

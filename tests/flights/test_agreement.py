@@ -12,7 +12,7 @@ from PIL import Image
 from tests.support.flights import as_files, disagreement, exif, fly, psnr, terrain, upright
 from tests.support.pictures import add_haze, decode, encode
 from unhaze.core.options import Options
-from unhaze.flights.first_pass import sight
+from unhaze.flights.first_pass import estimate_frame
 from unhaze.flights.frame_estimate import unpack_field
 from unhaze.flights.steady import steady
 
@@ -95,10 +95,7 @@ def test_a_clear_flight_is_copied_byte_for_byte(dehaze, scene):
 @pytest.mark.parametrize(("transmission", "mistake"), [(1, (1.3, -0.15)), (0.5, (1, 0))])
 def test_one_frame_that_the_model_misjudges_is_brought_into_line(dehazer, scene, transmission, mistake):
     files = as_files(fly(scene, SIZE, transmission, strips=2))
-    seen = {
-        name: sight(data, name, dehazer.probe(data, name), dehazer, Options(), "")
-        for name, data in files.items()
-    }
+    seen = {name: estimate_frame(data, name, dehazer, Options(), "") for name, data in files.items()}
     right, cells = seen["frame_3.jpeg"], seen["frame_3.jpeg"].cells.copy()
     cells[..., 3:] = np.repeat(mistake, 3)
     fields = dict(steady(seen | {"frame_3.jpeg": replace(right, cells=cells, hazy=not right.hazy)}))

@@ -1,4 +1,4 @@
-"""The two parsers of the first pass, against other readers and on damaged input."""
+"""What the first pass reads, against other readers and on damaged input."""
 
 from contextlib import suppress
 
@@ -9,14 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.flights import exif, terrain
-from tests.support.pictures import add_haze, decode, difference, encode
+from tests.support.pictures import add_haze, encode
+from unhaze import Dehazer
 from unhaze.errors import PictureError
-from unhaze.flights.block_means import block_means
-from unhaze.flights.capture import Capture, read_capture
+from unhaze.formats.exif import Capture
 
 PICTURE = terrain(203, 131)
 SAMPLE = encode(PICTURE, exif=exif(7), restart_marker_rows=2)
 DAMAGE = st.lists(st.tuples(st.integers(3, 1200), st.integers(0, 255)), min_size=1, max_size=6)
+
+
+def read_capture(data):
+    with Dehazer().open(data, "a") as (source, _):
+        return source.capture()
 
 
 def damaged(changes):
@@ -26,24 +31,7 @@ def damaged(changes):
     return bytes(data)
 
 
-@pytest.mark.parametrize("subsampling", [0, 1, 2])
-@pytest.mark.parametrize("coding", [{}, {"optimize": True, "quality": 100}, {"restart_marker_blocks": 7}])
-def test_block_means_are_those_of_the_decoded_picture(subsampling, coding):
-    data = encode(PICTURE, subsampling=subsampling, **coding)
-    means, whole = block_means(data + b"trailing bytes"), decode(data)
-    assert means.shape == (17, 26, 3)
-    ours, right = means[:16, :25], cv2.resize(whole[:128, :200], (25, 16), interpolation=cv2.INTER_AREA)
-    assert difference(ours, right) < (9 if subsampling else 0.6)
-    assert difference(*(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (ours, right))) < 0.6
-
-
-def test_other_codings_and_cut_files_are_left_to_the_full_decoder():
-    others = [encode(PICTURE, progressive=True), encode(PICTURE[..., 0]), encode(PICTURE, keep_rgb=True)]
-    for data in (*others, SAMPLE[:-300], SAMPLE[:-300] + b"\xff\xd9"):
-        assert block_means(data) is None
-
-
-def test_frames_large_enough_for_block_means_are_steadied_as_small_ones_are(dehaze):
+def test_frames_large_enough_to_be_read_at_an_eighth_are_steadied_as_small_ones_are(dehaze):
     scene = add_haze(terrain(400, 256))
     small = [np.ascontiguousarray(scene[:, x : x + 256]) for x in (0, 72, 144)]
     levels = []
@@ -56,21 +44,21 @@ def test_frames_large_enough_for_block_means_are_steadied_as_small_ones_are(deha
     assert levels[0] == pytest.approx(levels[1], abs=0.01)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 def test_a_capture_is_read_from_each_format(format):
-    capture = read_capture(encode(PICTURE, format, exif=exif(67, -33.5, 151.25)), format.lower())
+    capture = read_capture(encode(PICTURE, format, exif=exif(67, -33.5, 151.25)))
     assert (capture.camera, capture.time) == ("DJI FC300S", "2026:06:23 16:01:07")
     assert (capture.latitude, capture.longitude) == pytest.approx((-33.5, 151.25))
     assert capture.exposure == pytest.approx(100 / 400 / 2.8**2)
-    assert read_capture(encode(PICTURE, format), format.lower()) == Capture()
+    assert read_capture(encode(PICTURE, format)) == Capture()
 
 
 def test_a_position_of_zero_means_that_there_was_no_fix():
-    assert read_capture(encode(PICTURE, exif=exif(1, 0, 0)), "jpeg").latitude is None
+    assert read_capture(encode(PICTURE, exif=exif(1, 0, 0))).latitude is None
 
 
 def test_a_dji_frame_is_read_as_exiftool_reads_it(test_data):
-    capture = read_capture((test_data / "camera/flight/DJI_0022.JPG").read_bytes(), "jpeg")
+    capture = read_capture((test_data / "camera/flight/DJI_0022.JPG").read_bytes())
     assert (capture.camera, capture.time) == ("DJI FC300S", "2016:06:23 16:32:27")
     assert (capture.latitude, capture.longitude) == pytest.approx((46.8429516, -91.9940517), abs=1e-7)
 
@@ -80,8 +68,6 @@ def test_a_dji_frame_is_read_as_exiftool_reads_it(test_data):
 def test_damage_gives_nothing_or_something_usable(changes):
     data = damaged(changes)
     with suppress(PictureError):
-        capture = read_capture(data, "jpeg")
+        capture = read_capture(data)
         assert capture.latitude is None or abs(capture.latitude) <= 90
         assert capture.exposure is None or 0 < capture.exposure < np.inf
-        means = block_means(data)
-        assert means is None or means.dtype == np.uint8

@@ -7,11 +7,11 @@ import pytest
 from tests.support.flights import as_files, fly
 from tests.support.jobs import current, finished, results, submit
 from tests.support.runs import read_tree, write_tree
-from unhaze.batch import estimates as survey
 from unhaze.batch.budget import PixelBudget
 from unhaze.batch.estimates import EstimateTask, estimate_file
 from unhaze.batch.folder import dehaze_folder
 from unhaze.core.options import Options
+from unhaze.flights import first_pass
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.steady import steady
 from unhaze.storage import open_storage
@@ -68,7 +68,9 @@ def test_a_resumed_flight_writes_only_what_is_missing_and_a_finished_one_estimat
         (dst / name).unlink()
     assert redone(src, dst) == missing | {"empty.jpg"}
     assert read_tree(dst) == expected
-    monkeypatch.setattr(survey, "sight", lambda *_: pytest.fail("a finished frame was estimated again"))
+    monkeypatch.setattr(
+        first_pass, "estimate_picture", lambda *_: pytest.fail("a finished frame was estimated again")
+    )
     assert redone(src, dst) == {"empty.jpg"}
 
 

@@ -2,9 +2,12 @@
 
 import json
 import subprocess
+from base64 import b64decode
 
+import numpy as np
 import pytest
 
+from tests.support.pictures import decode, difference
 from tests.support.programs import require_program
 from unhaze.core.report import Reason
 
@@ -29,6 +32,10 @@ def test_exiftool_reads_the_same_tags_after_the_pixels_changed(fixed_dehazer, te
     for old, new in zip(before, after, strict=True):
         assert old.pop("SourceFile") != new.pop("SourceFile")
         assert len(old) > 60
+        previews = [key for key in old if key.endswith(("ThumbnailImage", "PreviewImage"))]
+        for key in previews:
+            hazy, fresh = (decode(b64decode(tags.pop(key).removeprefix("base64:"))) for tags in (old, new))
+            assert difference(fresh, np.clip(2.0 * hazy - 204, 0, 255)) < 0.2 * difference(fresh, hazy), key
         assert new == old
 
 

@@ -31,7 +31,8 @@ def test_the_error_names_the_file_and_the_cause(fixed_dehazer, data, code):
 
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_cut_anywhere_is_reported_as_cut(fixed_dehazer, kind):
-    for length in range(12, len(FILES[kind])):
+    # A JPEG of one scan is whole without its end marker.
+    for length in range(12, len(FILES[kind]) - 2 * (kind == "jpeg")):
         with pytest.raises(errors.TruncatedFileError):
             fixed_dehazer.process(FILES[kind][:length], "a")
 

@@ -12,6 +12,7 @@ from unhaze.core.field import Field
 from unhaze.core.report import Reason
 from unhaze.errors import CorruptFileError, PictureError, TruncatedFileError
 from unhaze.formats.jpeg.segments import pack
+from unhaze.pixels.kernels import correct
 
 XMP = pack(
     0xE1,
@@ -63,7 +64,8 @@ def test_metadata_survives_byte_for_byte_in_order_and_ahead_of_our_comment(dehaz
     metadata = (
         EXIF + XMP + pack(0xE7, b"DJI-DBG\0\xff\xd9") + pack(0xED, b"Photoshop 3.0\0") + pack(0xFE, b"mine")
     )
-    bare = hazy_jpeg()[:2] + hazy_jpeg()[20:]  # cameras write no JFIF segment
+    other = encode(hazy_picture() // 2 + 60)  # which the EXIF thumbnail is not a preview of
+    bare = other[:2] + other[20:]  # cameras write no JFIF segment
     output = dehaze(with_segments(bare, metadata))
     assert output.startswith(b"\xff\xd8" + metadata + pack(0xFE, b"unhaze model=fast version=1 strength=1"))
     assert output[2 + len(metadata) :] == dehaze(bare)[2:]
@@ -154,7 +156,9 @@ def test_the_index_of_an_mpf_preview_is_brought_up_to_date(dehaze):
     assert first + second == len(output) != len(source)
     before.seek(1)
     after.seek(1)
-    assert np.array_equal(before, after)
+    assert difference(np.array(after), np.clip(2.0 * np.array(before) - 204, 0, 255)) < 0.3 * difference(
+        np.array(after), np.array(before)
+    )
     assert_dehazed(output)
 
 
@@ -236,7 +240,7 @@ def test_dense_haze_does_not_become_colour_blotches(fixed_dehazer, width, subsam
     data = encode(np.rint(hazy).astype(np.uint8), quality=95, subsampling=subsampling)
     field = Field(np.full((1, 1, 3), 8, np.float32), np.full((1, 1, 3), -5.6, np.float32))
     plain = decode(data).copy()
-    field.apply(plain)
+    correct(plain, field)
     calmed = decode(fixed_dehazer.process(data, "a.jpg", field=field).data)
 
     def blotchiness(picture):

@@ -1,7 +1,6 @@
 """The fuzz targets still fit the code that they test, and notice when it is wrong."""
 
 import random
-import signal
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,23 +8,29 @@ from pathlib import Path
 
 import pytest
 
-from fuzz import jpeg
+from fuzz import jpeg, png, tiff, webp
+from fuzz.pictures import rewrite
 from tests.support.programs import skip_unless_ci
-from unhaze.formats.jpeg import JpegPicture
+from unhaze.formats.jpeg.file import Jpeg
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_jpegs_with_one_byte_changed_are_refused_or_keep_their_metadata():
+@pytest.mark.parametrize("target", [jpeg, png, webp, tiff], ids=lambda target: target.__name__)
+def test_files_with_one_byte_changed_are_refused_or_come_back_sound(target):
     chance = random.Random(0)
-    for seed in jpeg.seeds() * 25:
+    assert sum(not rewrite(seed) for seed in target.seeds()) == (2 if target is jpeg else 0)  # grey, thermal
+    for seed in target.seeds() * 25:
         data = bytearray(seed)
         data[chance.randrange(len(data))] = chance.randrange(256)
-        jpeg.check(bytes(data))
+        target.check(bytes(data))
 
 
 def test_the_jpeg_target_notices_lost_metadata(monkeypatch):
-    monkeypatch.setattr(JpegPicture, "_assemble", lambda _, encoded, note: encoded)
+    encode = Jpeg.encode
+    monkeypatch.setattr(
+        Jpeg, "encode", lambda *given: [each for each in encode(*given) if b"xmpmeta" not in bytes(each)]
+    )
     with pytest.raises(AssertionError):
         jpeg.check(jpeg.seeds()[0])
 
@@ -37,15 +42,3 @@ def test_the_manifest_is_fuzzed_by_atheris(tmp_path):
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0, run.stderr
     assert len(list((tmp_path / "manifest").iterdir())) > 5, "it found no new path through the reader"
-
-
-@pytest.mark.parametrize(("slack", "status"), [("block_means._SLACK_BYTES", 0), ("0", -signal.SIGSEGV)])
-def test_a_cut_scan_stays_in_bounds_and_the_guard_pages_would_tell(slack, status):
-    script = f"""
-from fuzz import huffman
-from unhaze.flights import block_means
-block_means._SLACK_BYTES = {slack}
-for seed in huffman.seeds():
-    huffman.check(seed[:-20])
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == status

@@ -111,7 +111,7 @@ def test_bands_are_three_different_numbers(text):
     [
         ("a.tif", HAZY[..., :1].astype(np.uint16) * 200, {}, Reason.GREYSCALE),
         ("a.tif", HAZY[..., [1, 1, 1]], {}, Reason.GREYSCALE),
-        ("a.tif", HAZY.astype(np.int16), {}, Reason.TIFF_CODING),
+        ("a.tif", HAZY.astype(np.int32), {}, Reason.TIFF_CODING),
         ("a.tif", np.dstack([HAZY, INFRARED]), {"photometric": "cmyk"}, Reason.TIFF_CODING),
         ("crops_mask.tif", HAZY // 64 * 64, {}, Reason.MASK),
     ],

@@ -123,7 +123,7 @@ def test_a_cameras_exif_gps_xmp_and_thumbnail(tmp_path, dehaze, compression):
         assert all(
             after.pages[0].tags[code].value == before.pages[0].tags[code].value for code in (700, 34675)
         )
-        assert (after.pages[1].asarray() == HAZY[::4, ::4]).all()
+        assert (after.pages[1].asarray() == after.pages[0].asarray()[::4, ::4]).all()
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -8,8 +8,9 @@ from tests.support.mosaics import footprint, read_tiff, write_tiff
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from unhaze import Dehazer
 from unhaze.core.field import Field
-from unhaze.formats.tiff import image, survey
-from unhaze.pixels.kernels import Placement, correct, sum_boxes
+from unhaze.formats.tiff import image
+from unhaze.pixels import survey
+from unhaze.pixels.kernels import Placement, correct, resize_part
 
 TILED = {"tiled": True, "blockxsize": 128, "blockysize": 128}
 
@@ -94,17 +95,19 @@ def test_a_part_is_corrected_and_summed_as_it_is_within_the_whole(seed):
     rng = np.random.default_rng(seed)
     height, width = rng.integers(20, 200, 2).tolist()
     pixels = rng.random((height, width, 3), np.float32)
-    cells = Field(*rng.random((2, *rng.integers(1, 40, 2), 3), np.float32)).cells(width)
+    field = Field(*rng.random((2, *rng.integers(1, 40, 2), 3), np.float32))
     (top, bottom), (left, right) = (
         np.sort(rng.choice(n + 1, 2, replace=False)).tolist() for n in (height, width)
     )
     part = pixels[top:bottom, left:right].copy()
 
-    box = rng.integers(1, 12, 2).tolist()
-    padded = np.pad(part, [(top % box[0], -bottom % box[0]), (left % box[1], -right % box[1]), (0, 0)])
-    sums = padded.reshape(len(padded) // box[0], box[0], -1, box[1], 3).sum(axis=(1, 3))
-    np.testing.assert_allclose(sum_boxes(part, (top, left), box), sums, rtol=1e-5)
+    grid, place = rng.integers(1, 20, 2).tolist(), Placement(top, left, height, width)
+    alone = np.pad(part, [(top, height - bottom), (left, width - right), (0, 0)])
+    cells, sums = resize_part(part, place, *grid)
+    expected = cv2.resize(alone, grid, interpolation=cv2.INTER_AREA)
+    np.testing.assert_allclose(sums, expected[cells.slices], atol=1e-3)
+    assert sums.sum() == pytest.approx(expected.sum(), rel=1e-3)
 
-    correct(part, cells, Placement(top, left, height, width))
-    correct(pixels, cells)
+    correct(part, field, place)
+    correct(pixels, field)
     assert cv2.norm(part, pixels[top:bottom, left:right], cv2.NORM_INF) < 1e-6

@@ -72,6 +72,8 @@ def test_the_report_is_plain_json(fixed_dehazer):
         "media_type": "image/jpeg",
         "width": 320,
         "height": 240,
+        "warnings": [],
+        "confidence": None,
     }
 
 

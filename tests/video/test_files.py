@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from tests.support.videos import read_video, rgb, write_video
-from unhaze import Limits, Options, Reason, errors, streamed
+from unhaze import Limits, Options, Reason, errors, formats
 from unhaze.pipeline import Dehazer
 
 HAZY, CLEAR = hazy_picture(200, 120), clear_picture(200, 120)
@@ -142,4 +142,4 @@ def test_without_pyav_the_error_says_what_to_install(tmp_path, fixed_dehazer, mo
 
 @pytest.mark.parametrize("brand", [b"heic", b"avif", b"M4A ", b"crx "])
 def test_stills_and_sound_in_the_same_container_are_not_videos(brand):
-    assert streamed.kind(b"\0\0\0\x18ftyp" + brand + bytes(4), "a") is None
+    assert formats.identify(b"\0\0\0\x18ftyp" + brand + bytes(4), "a") != formats.named_as("a.mp4")

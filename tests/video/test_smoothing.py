@@ -4,6 +4,7 @@ import pytest
 from tests.support.pictures import add_haze, clear_picture, difference, hazy_picture
 from unhaze import Dehazer
 from unhaze.core.field import Field
+from unhaze.pixels.kernels import correct
 from unhaze.pixels.planes import BT601, BT709, Coding, Planes
 from unhaze.video.smoothing import FrameSmoother
 
@@ -78,13 +79,18 @@ def test_planes_are_corrected_as_their_rgb_would_be(coding, down, across):
         np.pad(coded[:: step[0], :: step[1], n], [(0, 0), (0, 9)])
         for n, step in enumerate([(1, 1), *[(down, across)] * 2])
     ]
-    planes = Planes(*(plane[:, :-9] for plane in padded), coding)
+    planes = Planes(*padded, 75 * across, across, coding)
     field = Field(
         rng.uniform(1.8, 2.2, (3, 4, 3)).astype("f4"), rng.uniform(-0.9, -0.7, (3, 4, 3)).astype("f4")
     )
     planes.apply(field)
-    field.apply(small)
+    correct(small, field)
     expected = small @ coding.from_rgb.T + coding.zero
-    result = np.dstack([planes.luma[down - 1 :: down, across - 1 :: across], planes.blue, planes.red])
+    result = np.dstack(
+        [
+            each[:, :75]
+            for each in (planes.luma[down - 1 :: down, across - 1 :: across], planes.blue, planes.red)
+        ]
+    )
     assert difference(result, expected) < 0.7
     assert not any(plane[:, -9:].any() for plane in padded)

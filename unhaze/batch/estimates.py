@@ -5,13 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from unhaze import formats
 from unhaze.batch.budget import PixelBudget
 from unhaze.batch.outputs import digest
 from unhaze.core.options import Options
 from unhaze.errors import UnhazeError, is_fault_of_file
-from unhaze.flights.capture import read_capture
-from unhaze.flights.first_pass import sight
+from unhaze.flights.first_pass import estimate_frame
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.steady import steady
 from unhaze.pipeline import Dehazer
@@ -69,12 +67,15 @@ def _estimate(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> Fram
         if reader.size > LARGEST_TIFF_FRAME:
             return None
         data = reader.read()
-        # Mosaics are estimated window by window, and a tile of one is no camera's frame.
-        if formats.sniff(data) == "tiff" and not read_capture(data, "tiff").camera:
-            return None
-        header = dehazer.probe(data, task.name, task.options)
-        take_turn(header.pixels)
-        return sight(data, task.name, header, dehazer, task.options, reader.fingerprint(data))
+        fingerprint = reader.fingerprint(data)
+        return estimate_frame(
+            data,
+            task.name,
+            dehazer,
+            task.options,
+            fingerprint,
+            lambda header: take_turn(header.width * header.height),
+        )
 
 
 def flight_key(fingerprints: Mapping[str, str]) -> str:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from unhaze import formats, streamed
+from unhaze import formats
 from unhaze.batch.budget import LARGE_FILE_BYTES, PixelBudget
 from unhaze.batch.estimates import Steadied
 from unhaze.batch.names import described_raster, is_gis_sidecar, is_system_file, promises_picture
@@ -147,15 +147,16 @@ class _Mirror:
             head = b"" if promises_picture(task.name) else reader.read(formats.SNIFF_BYTES)
             if is_gis_sidecar(task.name):
                 return self._copy(head, reader, "other", *_SIDECAR)
-            kind = streamed.kind(head, task.name)
+            format = formats.identify(head, task.name)
+            kind = format.name if format and format.streamed else None
             if kind == "video" and not self._dehazes_video:
                 return self._copy(head, reader, "video", "video", "videos are dehazed only on request")
             if kind and not self._field:
                 return self._stream(kind, head, reader)
-            found = promises_picture(task.name) or formats.sniff(head)
+            found = promises_picture(task.name) or format
             if not found and not task.asked_for:
                 return self._copy(head, reader, "other", *_SIDECAR)
-            if not kind and found in ("tiff", "raw"):
+            if format is formats.RAW:
                 return self._copy(head, reader, "other", Reason.RAW.value, Reason.RAW.text)
             return self._dehaze(head, reader)
 

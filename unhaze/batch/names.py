@@ -1,7 +1,6 @@
 """What a file's name alone says about its part in a batch."""
 
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 from unhaze import formats
 from unhaze.flights.order import MAX_FRAMES, name_order
@@ -13,7 +12,6 @@ _SYSTEM_NAMES = frozenset(
     {JOURNAL_NAME, ".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".trashes"}
     | {".spotlight-v100", ".fseventsd", ".temporaryitems", "$recycle.bin", "system volume information"}
 )
-_FRAME_SUFFIXES = formats.PICTURE_SUFFIXES | {".tif", ".tiff"}
 
 
 def is_system_file(name: str) -> bool:
@@ -24,11 +22,13 @@ def is_system_file(name: str) -> bool:
 
 def promises_picture(name: str) -> bool:
     """Whether the file is damaged if it is not a JPEG, PNG or WebP."""
-    return PurePosixPath(name).suffix.lower() in formats.PICTURE_SUFFIXES
+    format = formats.named_as(name)
+    return bool(format and format.source and not format.streamed)
 
 
 def may_be_frame(name: str) -> bool:
-    is_picture = PurePosixPath(name).suffix.lower() in _FRAME_SUFFIXES
+    format = formats.named_as(name)
+    is_picture = bool(format and format.source and format.name != "video")
     return is_picture and not formats.is_mask_name(name) and not is_system_file(name)
 
 

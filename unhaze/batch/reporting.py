@@ -6,9 +6,9 @@ from pathlib import Path
 from unhaze.batch.plan import InvalidPathError, Plan
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
-from unhaze.flights.capture import Capture
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.report import OPENING, Row, before_and_after, render
+from unhaze.formats.exif import Capture
 from unhaze.storage import LocalStorage, is_s3
 from unhaze.storage.atomic import open_atomic
 from unhaze.storage.errors import from_os_errors

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from unhaze.pixels.kernels import correct
-
-_HALF_A_LEVEL = 0.5 / 255
+_WRAP_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """result = clip(gain · pixel + offset), in 0..1 units of the file's own (gamma) values.
+    """result = clip(gain · pixel + offset), where a pixel runs from 0 at black to 1 at white, gamma and all.
 
-    Both are h × w × 3 float32 RGB. They cover the whole picture whatever its size and depth, and are
+    Both are h × w × bands float32. They cover the whole picture whatever its size and depth, and are
     stretched over it bilinearly, with half-pixel centres.
     """
 
@@ -22,8 +20,8 @@ class Field:
     offset: np.ndarray
 
     @classmethod
-    def identity(cls) -> "Field":
-        return cls(np.ones((1, 1, 3), np.float32), np.zeros((1, 1, 3), np.float32))
+    def identity(cls, bands: int = 3) -> "Field":
+        return cls(np.ones((1, 1, bands), np.float32), np.zeros((1, 1, bands), np.float32))
 
     @property
     def veil(self) -> np.ndarray:
@@ -39,21 +37,15 @@ class Field:
         """From the identity at 0 to this field at 1."""
         return Field(1 + (self.gain - 1) * np.float32(strength), self.offset * np.float32(strength))
 
-    def changes(self, thumbnail: np.ndarray) -> bool:
-        """Whether any sample of a thumbnail (float32, 0..1) would move by half an 8-bit level."""
-        gain, offset = (cv2.resize(part, thumbnail.shape[1::-1]) for part in (self.gain, self.offset))
-        moved = np.clip(gain * thumbnail + offset, 0, 1) - thumbnail
-        return bool(np.abs(moved).max() >= _HALF_A_LEVEL)
+    def movement(self, thumbnail: np.ndarray) -> np.ndarray:
+        """How far the field moves each cell of a thumbnail (0..1), in 8-bit levels."""
+        small = cv2.resize(thumbnail, self.gain.shape[1::-1]).reshape(self.gain.shape)
+        return 255 * np.abs(np.clip(self.gain * small + self.offset, 0, 1) - small)
 
-    def apply(self, pixels: np.ndarray) -> None:
-        """Correct contiguous H × W × 3 or 4 pixels (uint8, uint16, float32) in place. Alpha is left alone."""
-        correct(pixels, self.cells(*pixels.shape[1:]))
-
-    def cells(self, width: int, channels: int = 3) -> np.ndarray:
-        """The field as `kernels.correct` takes it, for a picture of that width."""
-        parts = [self.gain, self.offset]
-        if width < self.gain.shape[1]:
-            parts = [cv2.resize(part, (width, len(part))) for part in parts]
-        if channels == 4:
-            parts = [np.insert(part, 3, neutral, axis=2) for part, neutral in zip(parts, (1, 0), strict=True)]
-        return np.stack(parts, axis=1)
+    def wrapped(self) -> "Field":
+        """With its left and right edges made to meet, for a picture that goes all the way round."""
+        across = np.linspace(1, -1, self.gain.shape[1], dtype=np.float32)[:, None]
+        nearness = np.sign(across) * np.clip(1 - (1 - np.abs(across)) / (2 * _WRAP_SHARE), 0, 1) ** 2
+        return Field(
+            *(part + (part[:, -1:] - part[:, :1]) / 2 * nearness for part in (self.gain, self.offset))
+        )

@@ -15,6 +15,7 @@ class Reason(str, Enum):
 
     LITTLE_HAZE = "little_haze", "little haze was found"
     ZERO_STRENGTH = "zero_strength", "strength is 0"
+    ALREADY_DEHAZED = "already_dehazed", "unhaze has dehazed it before: start from the original"
     GREYSCALE = "greyscale", "not a colour photograph: greyscale"
     THERMAL = "thermal", "not a colour photograph: radiometric thermal data"
     MASK = "mask", "not a colour photograph: a mask"
@@ -26,6 +27,7 @@ class Reason(str, Enum):
     TIFF_CODING = "tiff_coding", "this TIFF's sample type, colour model or compression is not dehazed"
     VIDEO_CODING = "video_coding", "this video's codec or pixel format is not dehazed"
     JPEG_CODING = "jpeg_coding", "lossless, hierarchical and 12-bit JPEGs are not dehazed"
+    UNSUPPORTED_FORMAT = "unsupported_format", "this format is not dehazed: save it as JPEG, PNG or TIFF"
 
     def __new__(cls, code: str, text: str = "") -> "Reason":
         member = str.__new__(cls, code)
@@ -42,7 +44,9 @@ class Report:
     """`haze_level` is the mean veil from 0 to 1, before strength; None if the model was not asked.
 
     `width` and `height` are as stored, before any EXIF orientation, and 0 for RAW files.
-    `seconds` has the stages that ran, of decode, estimate, apply and encode.
+    `seconds` has the stages that ran, of decode, estimate, apply and encode. `warnings` say what was odd
+    about the file, and what of it could not be kept. `confidence` is the chance that the verdict of haze
+    or no haze is right; None if the model gives no evidence.
     """
 
     outcome: Literal["dehazed", "copied"]
@@ -56,6 +60,8 @@ class Report:
     width: int
     height: int
     seconds: dict[str, float]
+    warnings: tuple[str, ...] = ()
+    confidence: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain JSON values."""
@@ -70,18 +76,9 @@ class Result:
     report: Report
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The part of a report that comes from the work itself."""
-
-    reason: Reason | None
-    haze_level: float | None
-    seconds: dict[str, float]
-
-
 @contextmanager
 def timing(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    """Record how long the block takes, as that stage of a report."""
+    """Add the time that the block takes to that stage of a report."""
     start = time.perf_counter()
     yield
-    seconds[stage] = round(time.perf_counter() - start, 6)
+    seconds[stage] = round(seconds.get(stage, 0) + time.perf_counter() - start, 6)

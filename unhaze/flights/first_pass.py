@@ -1,40 +1,34 @@
 """The first pass over a frame, which decodes no more of it than the model will see."""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import replace
 
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
-from unhaze.estimator import Estimate, reason_to_copy
-from unhaze.flights.block_means import block_means
-from unhaze.flights.capture import read_capture
+from unhaze.core.verdict import judge
 from unhaze.flights.frame_estimate import FrameEstimate
-from unhaze.formats.base import Header
-from unhaze.pipeline import Dehazer
-from unhaze.pixels.thumbnail import thumbnail
+from unhaze.formats.source import Header
+from unhaze.pipeline import Dehazer, estimate_picture
 
 
-def sight(
-    data: bytes, name: str, header: Header, dehazer: Dehazer, options: Options, fingerprint: str
+def estimate_frame(
+    data: bytes,
+    name: str,
+    dehazer: Dehazer,
+    options: Options,
+    fingerprint: str,
+    before_decoding: Callable[[Header], object] = lambda _: None,
 ) -> FrameEstimate | None:
-    """None for a file that is not a colour photograph. Raises PictureError or ModelError."""
-    if header.copy_reason:
-        return None
+    """None for a file that is not a camera's colour frame. Raises PictureError or ModelError."""
     estimator = dehazer.estimator(options)
-    reduced = _reduced_jpeg(data, header, estimator.size) if header.format == "jpeg" else None
-    if reduced is not None:
-        small = thumbnail(reduced, estimator.size)
-        estimate: Estimate | Reason = Estimate(estimator.field(small), small)
-    else:
-        estimate = dehazer.estimate(data, name, options)
+    with dehazer.open(data, name, options, least_side=estimator.size) as (source, reading):
+        header, capture = source.header, source.capture()
+        # Mosaics are estimated window by window, and a tile of one is no camera's frame.
+        if header.moving or (header.held_pixels is not None and not capture.camera):
+            return None
+        before_decoding(header)
+        estimate = estimate_picture(source, estimator, reading)
     if isinstance(estimate, Reason):
         return None
-    reason = reason_to_copy(estimate.field, estimate.thumbnail, 1)
-    if reason is Reason.GREYSCALE:
-        return None
-    size, capture = (header.width, header.height), read_capture(data, header.format)
-    return FrameEstimate.of(estimate, reason is None, size, capture, fingerprint)
-
-
-def _reduced_jpeg(data: bytes, header: Header, size: int) -> np.ndarray | None:
-    """A JPEG at an eighth of its size, if that is enough for the thumbnail."""
-    return block_means(data) if min(header.width, header.height) >= 8 * size else None
+    hazy = not judge(estimate, replace(options, strength=1)).reason
+    return FrameEstimate.of(estimate, hazy, (header.width, header.height), capture, fingerprint)

@@ -8,9 +8,9 @@ import numpy as np
 import simplejpeg
 
 from unhaze.core.field import Field
-from unhaze.estimator import Estimate
-from unhaze.flights.capture import Capture
+from unhaze.core.verdict import Estimate
 from unhaze.flights.landmarks import DESCRIPTOR_BYTES, Landmarks, find_landmarks
+from unhaze.formats.exif import Capture
 from unhaze.pixels.kernels import resize
 
 FORMAT = 1

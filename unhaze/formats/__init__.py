@@ -1,68 +1,107 @@
-"""File formats, known by content. Each has a module with `probe` and `decode`, imported when first needed."""
+"""The registry of file formats. A file is known by its content, and its module is imported when needed."""
 
+import io
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import PurePath
+from typing import TYPE_CHECKING, BinaryIO
 
 from unhaze.core.report import Reason
-from unhaze.errors import EmptyFileError, UnknownFormatError
-from unhaze.formats.base import Header, Picture
+from unhaze.errors import EmptyFileError, MissingExtraError, UnknownFormatError
 
-SNIFF_BYTES = 16
-"""How much of a file's start `sniff` needs."""
+if TYPE_CHECKING:
+    from unhaze.formats.source import Reading, Source
 
-PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp"})
-"""Lower-case endings that promise a picture which is decoded: if such a file is not one, it is damaged."""
+SNIFF_BYTES = 400
+"""How much of a file's start `identify` needs."""
 
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_RAW_MAGIC = (b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"FUJIFILMCCD-RAW")
-# Most RAW formats are TIFF inside. Their first image is often an ordinary preview.
-_RAW_SUFFIXES = frozenset({".dng", ".arw", ".cr2", ".nef", ".nrw", ".pef", ".srw", ".iiq", ".3fr", ".gpr"})
+
+@dataclass(frozen=True)
+class Format:
+    """`magic` matches the start of a file. `suffixes` are its usual endings, in lower case.
+
+    `source` is the class that opens it, as module:name under this package. A format without one is copied,
+    for `copy_reason`. A `streamed` format is worked on piece by piece, and so may have any size. `extra` is
+    the optional part of unhaze that it needs.
+    """
+
+    name: str
+    magic: bytes
+    suffixes: str
+    source: str | None = None
+    streamed: bool = False
+    extra: str | None = None
+    copy_reason: Reason = Reason.UNSUPPORTED_FORMAT
+
+    def has_suffix(self, name: str) -> bool:
+        return PurePath(name).suffix.lower() in self.suffixes.split()
+
+
+_TIFF = rb"II[*+]\0|MM\0[*+]"
+# MP4 and MOV share their container with still pictures, sound and Canon's RAW.
+_MP4 = rb"....ftyp(qt  |iso|mp4|avc1|hvc1|M4V|XAVC|MSNV|CAEP|dash)|\0\0..(moov|mdat|wide)"
+_RAW = rb"IIR[OS]|MMOR|IIU\0|FUJIFILMCCD-RAW|....ftypcrx "
+
+RAW = Format("raw", _RAW, ".dng .arw .cr2 .nef .nrw .pef .srw .iiq .3fr .gpr", copy_reason=Reason.RAW)
+FORMATS = (
+    Format("jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.file:Jpeg"),
+    Format("png", rb"\x89PNG\r\n\x1a\n", ".png", "png:Png"),
+    Format("webp", rb"RIFF....WEBP", ".webp", "webp:Webp"),
+    Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True),
+    Format("video", _MP4, ".mp4 .mov", "video.clip:Clip", streamed=True, extra="video"),
+    RAW,
+)
+
 # How OpenDroneMap, Metashape and RealityCapture name the mask of a frame.
 _MASK_STEM = re.compile(r"[._]mask$", re.IGNORECASE)
 
 
-def sniff(head: bytes) -> str | None:
-    """The format that a file's first bytes announce: jpeg, png, webp, tiff, raw, or None."""
-    if head.startswith(b"\xff\xd8\xff"):
-        return "jpeg"
-    if head.startswith(b"\x89PNG\r\n\x1a\n"):
-        return "png"
-    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
-        return "webp"
-    if head.startswith(_TIFF_MAGIC):
-        return "tiff"
-    if head.startswith(_RAW_MAGIC) or head[4:12] == b"ftypcrx ":
-        return "raw"
-    return None
+def identify(head: bytes, name: str) -> Format | None:
+    """The format that a file's first `SNIFF_BYTES` announce."""
+    found = next((each for each in FORMATS if re.match(each.magic, head, re.DOTALL)), None)
+    # Most RAW formats are TIFF inside, and their first image is often an ordinary preview.
+    return RAW if found and found.name == "tiff" and RAW.has_suffix(name) else found
 
 
-def is_raw_name(name: str) -> bool:
-    return PurePath(name).suffix.lower() in _RAW_SUFFIXES
+def named_as(name: str) -> Format | None:
+    """The format that a file's ending suggests."""
+    return next((each for each in FORMATS if each.has_suffix(name)), None)
 
 
 def is_mask_name(name: str) -> bool:
     return _MASK_STEM.search(PurePath(name).stem) is not None
 
 
-def probe(data: bytes, name: str) -> Header:
-    """Read a file's header. A TIFF is only named here: `unhaze.streamed` opens it. Raises PictureError."""
-    if not data:
+def open_source(file: BinaryIO, reading: "Reading") -> "Source[BinaryIO]":
+    """Read the header of a file that can seek, and check it against the limits.
+
+    Raises PictureError or MissingExtraError.
+    """
+    from unhaze.formats.source import Unopened
+
+    size = file.seek(0, io.SEEK_END)
+    if not size:
         raise EmptyFileError("the file is empty")
-    kind = sniff(data)
-    if kind is None:
-        raise UnknownFormatError("not a JPEG, PNG, WebP, TIFF or RAW file")
-    if kind == "raw" or (kind == "tiff" and is_raw_name(name)):
-        return Header("raw", "application/octet-stream", copy_reason=Reason.RAW)
-    if kind == "tiff":
-        return Header("tiff", "image/tiff")
-    header = import_module(f"{__name__}.{kind}").probe(data)
-    return replace(header, copy_reason=Reason.MASK) if is_mask_name(name) else header
-
-
-def decode(data: bytes, header: Header) -> Picture | Reason:
-    """Decode a file, or give the reason to copy it instead. Raises PictureError."""
-    if header.copy_reason:
-        return header.copy_reason
-    return import_module(f"{__name__}.{header.format}").decode(data)
+    file.seek(0)
+    format = identify(file.read(SNIFF_BYTES), reading.name)
+    if format is None:
+        raise UnknownFormatError("not a picture or a video of any format that unhaze knows")
+    if not format.source:
+        return Unopened(format.name, format.copy_reason)
+    module, _, name = format.source.partition(":")
+    try:
+        opener = getattr(import_module(f"{__name__}.{module}"), name)
+    except ModuleNotFoundError as error:
+        if not format.extra:
+            raise
+        raise MissingExtraError(f"install unhaze with its `{format.extra}` extra for this file") from error
+    if not format.streamed:
+        reading.limits.check_bytes(size)
+    file.seek(0)
+    source: Source[BinaryIO] = opener(file, reading)
+    if not format.streamed:
+        reading.limits.check_pixels(source.header.width, source.header.height)
+        if is_mask_name(reading.name):
+            source.header = replace(source.header, copy_reason=Reason.MASK)
+    return source

@@ -2,15 +2,20 @@
 
 import io
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from PIL import Image
 
+from unhaze.core.field import Field
 from unhaze.core.report import Reason
 from unhaze.errors import CorruptFileError, TruncatedFileError
-from unhaze.formats.base import Header
+from unhaze.formats.jpeg.previews import Previews
 from unhaze.formats.opencv_codec import decode_rgb
+from unhaze.formats.source import NOTE_START, Header
+from unhaze.formats.still import Piece, Still
 from unhaze.pixels.raster import Raster
+from unhaze.pixels.samples import Samples
 
 LOSSY_QUALITY = 95  # a WebP does not record the quality that it was written at
 
@@ -49,37 +54,40 @@ def _riff_end(data: bytes) -> int:
     return 8 + int.from_bytes(data[4:8], "little")
 
 
-def probe(data: bytes) -> Header:
-    chunks = read_chunks(data)
-    kind, body = chunks[0] if chunks else (b"", b"")
-    reason = None
-    if kind == b"VP8X" and len(body) >= 10:
-        width, height = (1 + int.from_bytes(body[at : at + 3], "little") for at in (4, 7))
-        reason = Reason.ANIMATED if body[0] & _ANIMATION else None
-    elif kind == b"VP8L" and len(body) >= 5:
-        bits = int.from_bytes(body[1:5], "little")
-        width, height = 1 + (bits & 0x3FFF), 1 + (bits >> 14 & 0x3FFF)
-    elif kind == b"VP8 " and len(body) >= 10:
-        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", body, 6))
-    else:
-        raise CorruptFileError("the WebP is damaged: it does not start with its header")
-    return Header("webp", "image/webp", width, height, reason)
+class Webp(Still):
+    def probe(self) -> Header:
+        self._chunks = read_chunks(self.data)
+        bodies = {chunk.kind: chunk.body for chunk in self._chunks}
+        self.exif, self.xmp, self._lossless = (
+            bodies.get(b"EXIF", b""),
+            bodies.get(b"XMP ", b""),
+            b"VP8L" in bodies,
+        )
+        reason = Reason.ALREADY_DEHAZED if NOTE_START in bytes(bodies.get(b"LIST", b"")) else None
+        kind, body = self._chunks[0] if self._chunks else (b"", b"")
+        if kind == b"VP8X" and len(body) >= 10:
+            width, height = (1 + int.from_bytes(body[at : at + 3], "little") for at in (4, 7))
+            reason = Reason.ANIMATED if body[0] & _ANIMATION else reason
+        elif kind == b"VP8L" and len(body) >= 5:
+            bits = int.from_bytes(body[1:5], "little")
+            width, height = 1 + (bits & 0x3FFF), 1 + (bits >> 14 & 0x3FFF)
+        elif kind == b"VP8 " and len(body) >= 10:
+            width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", body, 6))
+        else:
+            raise CorruptFileError("the WebP is damaged: it does not start with its header")
+        return Header("webp", "image/webp", width, height, reason)
 
-
-class WebpPicture:
-    def __init__(self, data: bytes) -> None:
-        self._chunks = read_chunks(data)
-        self._trailer = data[_riff_end(data) :]
+    def decode(self) -> Raster:
         # OpenCV will not look at fewer than 32 bytes, and a flat picture can take fewer.
-        self.raster = Raster.with_alpha(decode_rgb(data.ljust(32, b"\0"), "WebP"))
+        pixels = decode_rgb(self.data.ljust(32, b"\0"), "WebP")
+        return Raster(pixels, Samples(alpha=3 if pixels.shape[2] == 4 else None, lossy=not self._lossless))
 
-    def encode(self, note: str) -> bytes:
-        height, width, channels = self.raster.pixels.shape
-        kinds = [chunk.kind for chunk in self._chunks]
-        lossless = b"VP8L" in kinds
+    def encode(self, raster: Raster, field: Field, previews: Previews, note: str) -> Iterable[Piece]:
+        height, width, channels = raster.pixels.shape
+        kinds, lossless = [chunk.kind for chunk in self._chunks], self._lossless
         file = io.BytesIO()
         # For a lossless file, quality is effort. `exact` keeps the colours of transparent pixels.
-        Image.fromarray(self.raster.pixels).save(
+        Image.fromarray(raster.pixels).save(
             file, "WEBP", lossless=lossless, quality=25 if lossless else LOSSY_QUALITY, method=2, exact=True
         )
         fresh = [chunk for chunk in read_chunks(file.getvalue()) if chunk.kind in _PIXEL_CHUNKS]
@@ -90,11 +98,13 @@ class WebpPicture:
             struct.pack("<I", flags) + (width - 1).to_bytes(3, "little") + (height - 1).to_bytes(3, "little")
         )
         profile = [chunk for chunk in self._chunks if chunk.kind == b"ICCP"]
-        others = [chunk for chunk in self._chunks if chunk.kind not in (b"VP8X", b"ICCP", *_PIXEL_CHUNKS)]
+        others = [
+            Chunk(kind, previews.refreshed(body) if kind == b"EXIF" else body)
+            for kind, body in self._chunks
+            if kind not in (b"VP8X", b"ICCP", *_PIXEL_CHUNKS)
+        ]
         # WebP has no comment of its own, but allows other chunks, and this is RIFF's.
         comment = Chunk(b"LIST", b"INFO" + Chunk(b"ICMT", note.encode() + b"\0").pack())
         chunks = [Chunk(b"VP8X", canvas), *profile, *fresh, *others, comment]
-        return Chunk(b"RIFF", b"".join([b"WEBP", *(chunk.pack() for chunk in chunks)])).pack() + self._trailer
-
-
-decode = WebpPicture
+        riff = Chunk(b"RIFF", b"".join([b"WEBP", *(chunk.pack() for chunk in chunks)]))
+        return [riff.pack(), self.data[_riff_end(self.data) :]]

@@ -1,29 +1,26 @@
-"""The loops that touch every pixel. Each has a checked entry point, followed by the code that it compiles."""
+"""Resizing and correcting pixels: the checked ways into the compiled loops."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite.ir import Type, Value
 
-from unhaze import jit
-from unhaze.jit import FLOAT, INT, POINTER, Code
+from unhaze.core.field import Field
+from unhaze.pixels import loops
+from unhaze.pixels.levels import SAMPLE_TYPES, Levels
 
-WHITE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0, np.dtype(np.float32): 1.0}
-"""The sample types that the loops take, and the value of full brightness in each."""
-
-_PIXEL_LANES = 4  # a pixel of up to four channels is one vector, so buffers end with that much slack
-_ROWS_AT_ONCE = 4  # they share each load of the field, and are few enough for the processor to prefetch
-_CACHE_BYTES = 700_000
 _LARGEST_CELL = 1e4  # keeps the results for 16-bit samples within 32-bit integers
 
 
-class _Taps(NamedTuple):
-    """Output i is the sum of weights[i, k] · input[starts[i] + k]."""
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
 
-    starts: np.ndarray
-    weights: np.ndarray
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
 
 class Placement(NamedTuple):
@@ -35,139 +32,89 @@ class Placement(NamedTuple):
     width: int
 
 
-@lru_cache(maxsize=16)
-def _taps(before: int, after: int) -> _Taps:
+def resize(pixels: np.ndarray, width: int, height: int, columns: int | None = None) -> np.ndarray:
+    """H × W × C pixels, or their first `columns`, to height × width × C float32 in the same units.
+
+    A side that shrinks takes the exact area mean, since sampling aliases on rows of crops. One that grows
+    is bilinear, with half-pixel centres.
+    """
+    place = Placement(0, 0, len(pixels), columns or pixels.shape[1])
+    return resize_part(pixels, place, width, height)[1]
+
+
+def resize_part(pixels: np.ndarray, place: Placement, width: int, height: int) -> tuple[Window, np.ndarray]:
+    """What some pixels add to the `resize` of the picture that they are part of, and where they add it."""
+    if not (pixels.size and width and height) or pixels.dtype not in SAMPLE_TYPES:
+        raise ValueError(f"cannot resize {pixels.dtype} pixels of shape {pixels.shape} to {width} × {height}")
+    rows, columns, channels = len(pixels), min(pixels.shape[1], place.width), pixels.shape[2]
+    top, *down = _taps(place.height, height, place.top, rows)
+    left, *across = _taps(place.width, width, place.left, columns)
+    result = np.empty((len(down[0]), len(across[0]), channels), np.float32)
+    # Numba would compile the loop again for an array that is writable.
+    samples = np.ascontiguousarray(pixels).reshape(rows, -1)
+    samples.flags.writeable = False
+    loops.resample(samples, *down, *across, np.empty(columns * channels, np.float32), result)
+    return Window(top, left, *result.shape[:2]), result
+
+
+@lru_cache(maxsize=32)
+def _taps(before: int, after: int, start: int, length: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """The first output that `length` inputs from `start` reach, and each one's first input and weights."""
     # A box one pixel long overlaps its two neighbours in just the bilinear proportions.
     span = max(before / after, 1.0)
-    edges = np.clip((np.arange(after) + 0.5) * before / after - span / 2, 0, before - span)[:, None]
-    count = min(int(np.ceil(span)) + 1, before)
-    starts = np.minimum(edges.astype(np.int64), before - count)
+    edges = np.clip((np.arange(after) + 0.5) * before / after - span / 2, 0, before - span) - start
+    reached = np.flatnonzero((edges + span > 0) & (edges < length))
+    edges, count = edges[reached, None], min(int(np.ceil(span)) + 1, length)
+    starts = edges.astype(np.int64).clip(0, length - count)
     inputs = starts + np.arange(count)
     overlap = np.minimum(inputs + 1, edges + span) - np.maximum(inputs, edges)
-    return _Taps(starts.ravel(), (np.maximum(overlap, 0) / span).astype(np.float32))
+    return int(reached[0]), starts.ravel(), (np.maximum(overlap, 0) / span).astype(np.float32)
 
 
-def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """H × W × C pixels (C up to 4) to height × width × C float32, in the same units.
+def correct(
+    pixels: np.ndarray, field: Field, place: Placement | None = None, levels: Levels | None = None
+) -> None:
+    """Apply a field in place, to contiguous H × W × bands pixels. Integers are rounded to the nearest.
 
-    A side that shrinks takes the exact area mean; one that grows is bilinear, with half-pixel centres.
+    With a `place`, the field covers the larger picture that the pixels are part of. `levels` are by default
+    the whole range of their type.
     """
-    if not (pixels.size and width and height):
-        raise ValueError(f"cannot resize pixels of shape {pixels.shape} to {width} × {height}")
-    return _resample(pixels, _taps(pixels.shape[0], height), _taps(pixels.shape[1], width))
-
-
-def sum_boxes(pixels: np.ndarray, corner: Sequence[int], box: Sequence[int]) -> np.ndarray:
-    """Float32 sums of H × W × C pixels, which start at `corner`, in each box of a grid that they touch."""
-    down, across = (_box_taps(pixels.shape[axis], corner[axis] % box[axis], box[axis]) for axis in (0, 1))
-    return _resample(pixels, down, across)
-
-
-@lru_cache(maxsize=16)
-def _box_taps(length: int, phase: int, box: int) -> _Taps:
-    edges, count = np.arange(-phase, length, box, dtype=np.int64)[:, None], min(box, length)
-    starts = edges.clip(0, length - count)
-    inputs = starts + np.arange(count)
-    return _Taps(starts.ravel(), ((inputs >= edges) & (inputs < edges + box)).astype(np.float32))
-
-
-def _resample(pixels: np.ndarray, down: _Taps, across: _Taps) -> np.ndarray:
-    pixels = np.ascontiguousarray(pixels)
-    (_, columns, channels), height, width = pixels.shape, len(down.starts), len(across.starts)
-    if pixels.dtype not in WHITE or channels > _PIXEL_LANES:
-        raise ValueError(f"cannot resize {pixels.dtype} pixels of shape {pixels.shape}")
-    line = np.zeros(columns * channels + _PIXEL_LANES, np.float32)
-    result = np.empty(height * width * channels + _PIXEL_LANES, np.float32)
-    sides = (*down, *down.weights.shape, *across, *across.weights.shape)
-    jit.call(_resize, pixels.dtype, pixels, columns * channels, channels, line, result, *sides)
-    return result[:-_PIXEL_LANES].reshape(height, width, channels)
-
-
-def _resize(code: Code) -> None:
-    side = (POINTER, POINTER, INT, INT)
-    pixels, length, channels, line, result, *sides = code.begin(
-        POINTER, INT, INT, POINTER, POINTER, *side * 2
-    )
-    down, across = sides[:4], sides[4:]
-
-    def mix(side: list[Value], i: Value, array: Value, stride: Value, offset: Value, element: Type) -> Value:
-        starts, weights, _, taps = side
-        start = code.item(starts, i, INT)
-
-        def factors(k: Value) -> tuple[Value, Value]:
-            place = code.at(code.add(start, k), stride, offset)
-            return code.repeat(code.item(weights, code.at(i, taps, k))), code.read(array, place, element)
-
-        return code.dot(taps, factors)
-
-    height, width = down[2], across[2]
-    with code.loop(height) as y:
-        for x in code.along_row(length):
-            code.write(line, x, mix(down, y, pixels, length, x, code.sample))
-        code.lanes = _PIXEL_LANES  # the spare lanes spill into the next pixel, which is written afterwards
-        with code.loop(width) as x:
-            place = code.mul(code.at(y, width, x), channels)
-            code.write(result, place, mix(across, x, line, channels, INT(0), FLOAT))
-
-
-def correct(pixels: np.ndarray, cells: np.ndarray, place: Placement | None = None) -> None:
-    """In place, pixels = clip(gain · pixels + offset), rounded to the nearest level.
-
-    `pixels` is contiguous H × W × C. `cells` is h × 2 × w × C, w being at most W: each of its rows holds
-    gains, then offsets in 0..1 units. They are stretched bilinearly over the pixels, or with a `place`,
-    over the larger picture that the pixels are part of.
-    """
-    height, width, channels = pixels.shape
+    height, width, bands = pixels.shape
     top, left, full_height, full_width = place or (0, 0, height, width)
-    usable = pixels.flags.c_contiguous and pixels.flags.writeable and pixels.dtype in WHITE
-    if not (usable and cells.ndim == 4 and cells.shape[1::2] == (2, channels)):
-        raise ValueError("the pixels must be contiguous and writable, and have the field's channels")
-    if not (
-        0 <= top <= full_height - height and 0 <= left <= full_width - width and cells.shape[2] <= full_width
-    ):
-        raise ValueError("the pixels must lie within the picture, and that be as wide as the field")
-    position = np.clip(
-        (np.arange(top, top + height) + 0.5) * len(cells) / full_height - 0.5, 0, len(cells) - 1
+    usable = pixels.flags.c_contiguous and pixels.flags.writeable and pixels.dtype in SAMPLE_TYPES
+    if not (usable and field.gain.shape == field.offset.shape and field.gain.shape[2:] == (bands,)):
+        raise ValueError("the pixels must be contiguous and writable, and have the field's bands")
+    if not (0 <= top <= full_height - height and 0 <= left <= full_width - width):
+        raise ValueError("the pixels must lie within the picture")
+    levels = levels or Levels.of_type(pixels.dtype)
+    if levels.gamma != 1:
+        shown = levels.shown(pixels)
+        correct(shown, field, place, Levels(0, 1, 0, _LARGEST_CELL))
+        pixels[:] = levels.stored(shown, pixels.dtype)
+        return
+    rows, above, down = _between(len(field.gain), full_height, top, height)
+    columns, beside, across = _between(field.gain.shape[1], full_width, left, width)
+    gain, offset = (
+        part[rows][:, columns].clip(-_LARGEST_CELL, _LARGEST_CELL) for part in (field.gain, field.offset)
     )
-    across = _taps(cells.shape[2], full_width)
-    if place:
-        starts, weights = (part[left : left + width] for part in across)
-        cells = cells[int(position[0]) : int(position[-1]) + 2, :, starts[0] : starts[-1] + weights.shape[1]]
-        across, position = _Taps(starts - starts[0], weights), position - int(position[0])
-    tops = np.searchsorted(position, np.arange(len(cells) + 1)).astype(np.int64)
-    blend = (position % 1).astype(np.float32)
-    cells = np.concatenate([cells, cells[-1:]], dtype=np.float32).clip(-_LARGEST_CELL, _LARGEST_CELL)
-    cells[:, 1] *= WHITE[pixels.dtype]
-
-    # A band is the rows between two rows of cells. These are widened a few at a time, to stay in cache.
-    step = max(_CACHE_BYTES // (2 * width * channels * 4), 2)
-    for first in range(0, len(cells) - 1, step):
-        some = cells[first : first + step + 1]
-        wide = _resample(some.reshape(-1, *some.shape[2:]), _taps(2 * len(some), 2 * len(some)), across)
-        jit.call(_correct, pixels.dtype, pixels, width * channels, wide, len(some) - 1, tops[first:], blend)
+    cells = np.stack([gain, offset * levels.span + levels.black * (1 - gain)], axis=1, dtype=np.float32)
+    lefts = (beside[:, None] * bands + np.arange(bands)).astype(np.uint32).ravel()
+    loops.correct(
+        pixels.reshape(height, -1),
+        np.ascontiguousarray(cells.reshape(len(cells), 2, -1)),
+        (lefts, lefts + np.uint32(bands), across.repeat(bands)),
+        np.searchsorted(above, np.arange(len(cells))),
+        down,
+        (np.float32(np.min(levels.low)), np.float32(levels.high)),
+        np.empty((4, width * bands), np.float32),
+    )
+    if np.ptp(levels.low):
+        np.maximum(pixels, np.asarray(levels.low, pixels.dtype), out=pixels)
 
 
-def _correct(code: Code) -> None:
-    pixels, length, wide, bands, tops, blend = code.begin(POINTER, INT, POINTER, INT, POINTER, POINTER)
-    with code.loop(bands) as band:
-        end = code.item(tops, code.add(band, INT(1)), INT)
-        with code.loop(end, code.item(tops, band, INT), _ROWS_AT_ONCE) as top:
-            bottom = code.add(top, INT(_ROWS_AT_ONCE))
-            bottom = code.select(code.icmp_signed("<", bottom, end), bottom, end)
-            for x in code.along_row(length):
-                rows = (code.at(band, INT(2), INT(row)) for row in range(4))
-                gain, offset, next_gain, next_offset = (
-                    code.read(wide, code.at(row, length, x)) for row in rows
-                )
-                gain_change, offset_change = code.fsub(next_gain, gain), code.fsub(next_offset, offset)
-                if code.sample != FLOAT:
-                    offset = code.fadd(offset, code.repeat(0.5))  # writing drops the fraction
-                with code.loop(bottom, top) as y:
-                    share, place = code.repeat(code.item(blend, y)), code.at(y, length, x)
-                    code.prefetch(pixels, code.at(INT(_ROWS_AT_ONCE), length, place), code.sample)
-                    value = code.multiply_add(
-                        code.multiply_add(share, gain_change, gain),
-                        code.read(pixels, place, code.sample),
-                        code.multiply_add(share, offset_change, offset),
-                    )
-                    code.write(pixels, place, code.saturate(value, WHITE[code.dtype]))
+def _between(cells: int, pixels: int, start: int, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that some pixels of a side need, the one of those before each pixel, and how far before."""
+    position = np.clip((np.arange(start, start + length) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
+    before = position.astype(np.int64)
+    needed = np.arange(before[0], before[-1] + 2).clip(max=cells - 1)
+    return needed, before - before[0], (position - before).astype(np.float32)

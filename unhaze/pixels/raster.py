@@ -1,74 +1,79 @@
-"""Decoded pixels, with the mask that says which of them count."""
+"""A picture whose pixels are all in memory."""
 
-import dataclasses
+from collections.abc import Iterator
+from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from unhaze.core.field import Field
-from unhaze.errors import InvalidOptionError
-from unhaze.pixels.kernels import WHITE
-from unhaze.pixels.thumbnail import thumbnail
+from unhaze.pixels.borders import find_collars, find_inside
+from unhaze.pixels.kernels import Placement, Window
+from unhaze.pixels.levels import Levels
+from unhaze.pixels.samples import Samples
+from unhaze.pixels.survey import Survey, Surveyor, plain_levels
 
-_GLIMPSE = 128
+_CHUNK_BYTES = 6 * 1024**2
+_SIZE_FOR_LEVELS, _SKETCH_SIDE = 256, 48
 
 
-@dataclasses.dataclass(eq=False)
 class Raster:
-    """`pixels` is contiguous H × W × 3 (RGB) or 4 (RGBA); `visible` is H × W bool, or None for all.
+    """`pixels` is contiguous H × W × samples, and `mask` is H × W with 0 where a pixel is hidden.
 
-    `applied` is the latest field that corrected them, which tells an encoder how much their noise has grown.
+    `samples` says what the file declares. By default that is RGB, and a fourth sample is alpha. Collars and
+    letterbox bars are found here.
     """
 
-    pixels: np.ndarray
-    visible: np.ndarray | None = None
-    applied: Field = dataclasses.field(default_factory=Field.identity)
+    time = 0.0
 
-    @classmethod
-    def with_alpha(cls, pixels: np.ndarray) -> "Raster":
-        """RGB or RGBA pixels, of which the wholly transparent ones do not count."""
-        if pixels.shape[2] == 3:
-            return cls(pixels)
-        visible = pixels[..., 3] > 0
-        return cls(pixels, None if visible.all() else visible)
+    def __init__(
+        self, pixels: np.ndarray, samples: Samples | None = None, mask: np.ndarray | None = None
+    ) -> None:
+        self.pixels, self.mask = pixels, mask
+        samples = samples or Samples(alpha=3 if pixels.shape[2] == 4 else None)
+        collars = find_collars(pixels, samples.colours, samples.lossy)
+        inside = find_inside(pixels, samples.colours, samples.lossy)
+        self.samples = replace(samples, collars=collars, inside=inside)
+        self._levels = plain_levels(pixels.dtype, samples.units)
 
-    @classmethod
-    def copy_of(cls, array: np.ndarray) -> "Raster":
-        """A caller's H × W × 3 array, floats becoming float32. Raises InvalidOptionError."""
-        if array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
-            raise InvalidOptionError(f"expected an H × W × 3 RGB array, not one of shape {array.shape}")
-        dtype = np.dtype(np.float32) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
-        if dtype not in WHITE:
-            raise InvalidOptionError(f"expected uint8, uint16 or floating-point values, not {array.dtype}")
-        pixels = np.array(array, dtype, order="C")
-        if dtype.kind == "f":
-            low, high = pixels.min(), pixels.max()
-            # Resampling overshoots a little; values on a scale of 255, and NaN, are mistakes.
-            if not -0.25 <= low <= high <= 1.25:
-                raise InvalidOptionError(
-                    f"floating-point values must be from 0 to 1, not {low:g} to {high:g}"
-                )
-        return cls(pixels)
+    def survey(self, size: int) -> Survey | None:
+        """None if no pixel is visible."""
+        surveyor = Surveyor(len(self.pixels), self.pixels.shape[1], size, self.samples, self.mask is not None)
+        for chunk in self._chunks():
+            surveyor.add(surveyor.measure(*chunk))
+        survey, self._levels = surveyor.finish(self.pixels.dtype) or (None, Levels.of_type(self.pixels.dtype))
+        return survey
 
-    def thumbnail(self, size: int) -> np.ndarray | None:
-        """size × size × 3 float32 RGB in 0..1; None if no pixel is visible."""
-        if self.visible is not None and not self.visible.any():
-            return None
-        return thumbnail(self.pixels, size, self.visible)
+    @property
+    def levels(self) -> Levels:
+        if self._levels is None:
+            self.survey(_SIZE_FOR_LEVELS)
+        assert self._levels
+        return self._levels
 
-    def glimpse(self) -> np.ndarray | None:
-        """A cheaper `thumbnail`, of sampled pixels: enough to judge a field by, not to estimate one."""
-        if self.visible is not None:
-            return self.thumbnail(_GLIMPSE)
-        down, across = (max(length // _GLIMPSE, 1) for length in self.pixels.shape[:2])
-        return thumbnail(self.pixels[::down, ::across], _GLIMPSE)
+    def sketch(self) -> np.ndarray:
+        """A rough small copy of its colours, from 0 to 1."""
+        down, across = (max(length // _SKETCH_SIDE, 1) for length in self.pixels.shape[:2])
+        return self.levels.shown(self.pixels[::down, ::across][..., self.samples.colours])
 
     def apply(self, field: Field) -> None:
-        """Correct the visible pixels in place."""
-        self.applied = field
-        if self.visible is None:
-            field.apply(self.pixels)
-        else:
-            corrected = self.pixels.copy()
-            field.apply(corrected)
-            cv2.copyTo(corrected, self.visible.view(np.uint8), self.pixels)
+        """Correct the ground in place."""
+        levels, size = self.levels, self.pixels.shape[:2]
+        for window, pixels, mask in self._chunks():
+            self.samples.correct(pixels, mask, field, Placement(window.top, 0, *size), levels)
+
+    def _chunks(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray | None]]:
+        """Masks and copies are made for a few rows at a time. Plain colours need none."""
+        height, width, count = self.pixels.shape
+        is_plain = self.samples == Samples(lossy=self.samples.lossy) and self.mask is None and count == 3
+        step = (
+            height
+            if is_plain and self.pixels.dtype.kind == "u"
+            else 1 + _CHUNK_BYTES // self.pixels[0].nbytes
+        )
+        for top in range(0, height, step):
+            window = Window(top, 0, min(step, height - top), width)
+            yield (
+                window,
+                self.pixels[top : top + step],
+                None if self.mask is None else self.mask[top : top + step],
+            )

@@ -1,1 +1,1 @@
-"""Moving pictures. Only `clip`, which reads and writes files, needs PyAV."""
+"""Frames that follow each other. Video files are in `unhaze.formats.video`."""

@@ -10,8 +10,8 @@ from av.video.frame import VideoFrame
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from unhaze.errors import ModelOutputError
-from unhaze.estimator import Estimator
 from unhaze.formats.video.clip import planes_of
+from unhaze.models.estimator import Estimator
 from unhaze.pixels.planes import BT601
 from unhaze.video.smoothing import FrameSmoother
 from unhaze_edge.live.camera import Camera, Shot
@@ -76,7 +76,7 @@ class Stream:
         frame = self._as_planes(shot.frame)
         planes = planes_of(frame)
         try:
-            field = smoother.field(planes.thumbnail(smoother.estimator.size), shot.time)
+            field = smoother.field(planes.survey(smoother.estimator.size), shot.time)
         except ModelOutputError:
             self._count("failed")  # a pilot is better served by a hazy frame than by none
         else:

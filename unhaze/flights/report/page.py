@@ -9,9 +9,9 @@ from importlib import resources
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
 from unhaze.core.text import escape
-from unhaze.flights.capture import Capture
 from unhaze.flights.order import name_order
 from unhaze.flights.report import plots
+from unhaze.formats.exif import Capture
 
 MOST_PREVIEWS = 3000
 """Past this many pictures, an even sample has thumbnails: at 13 KB a pair, browsers begin to struggle."""

@@ -19,8 +19,8 @@ MIN_QUALITY = 90
 
 _SUBSAMPLING = {(1, 1): "444", (2, 1): "422", (2, 2): "420", (1, 2): "440", (4, 1): "411"}
 _SEQUENTIAL = (0xC0, 0xC1, 0xC9)
-_WORTH_COMPILING = 4_000_000  # pixels
 _MAX_SCANS = 500  # encoders write about ten, and each costs a pass over the whole picture
+_MOST_STRAY_BYTES = 64
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
 
@@ -58,15 +58,30 @@ def _steps_at(level: int) -> np.ndarray:
     return jpeg.quantisation_steps(list(jpeg.walk(sample, header_only=True)))
 
 
-def decode(data: bytes, segments: list[Segment]) -> np.ndarray:
-    """H × W × 3 uint8 RGB, or × 4 for CMYK as stored. Raises PictureError, never pads with grey."""
+def is_one_scan(segments: list[Segment]) -> bool:
+    """Whether a single scan holds the whole picture."""
+    frame, scans = jpeg.read_frame(segments), [part.body for part in segments if part.marker == jpeg.SOS]
+    return (
+        frame.marker in _SEQUENTIAL[:2] and len(scans) == 1 and scans[0][:1] == bytes([len(frame.components)])
+    )
+
+
+def decode(
+    data: bytes, segments: list[Segment], eighth: bool = False, oddities: list[str] | None = None
+) -> np.ndarray:
+    """H × W × 3 uint8 RGB, or × 4 for CMYK as stored. Raises PictureError, never pads with grey.
+
+    With `eighth` the result may be an eighth of the size. What is odd but harmless is added to `oddities`.
+    """
     if sum(segment.marker == jpeg.SOS for segment in segments) > _MAX_SCANS:
         raise CorruptFileError(f"the JPEG is damaged: it has over {_MAX_SCANS} scans")
     space = "CMYK" if colour_coding(segments) == "CMYK" else "RGB"
 
+    scale = {"min_height": 1, "min_width": 1} if eighth else {}
+
     def read(stream: bytes, strict: bool = True) -> np.ndarray:
         # Repeated chroma averages back to the same samples in the encoder; interpolated chroma would blur.
-        return simplejpeg.decode_jpeg(stream, space, fastdct=False, fastupsample=True, strict=strict)
+        return simplejpeg.decode_jpeg(stream, space, fastdct=False, fastupsample=True, strict=strict, **scale)
 
     try:
         return read(data)
@@ -79,6 +94,8 @@ def decode(data: bytes, segments: list[Segment]) -> np.ndarray:
         message = str(error)
     try:
         if _is_padding(message, stream):
+            if oddities is not None:
+                oddities.append("the source has stray bytes after its last row")
             return read(stream, strict=False)
         if "subsampling" in message and not _has_common_layout(segments):
             return _decode_rare_layout(stream)
@@ -105,9 +122,10 @@ def _without_oddities(segments: list[Segment]) -> bytes:
 
 
 def _is_padding(message: str, stream: bytes) -> bool:
-    """Bytes after the last row are an encoder's filler if all alike; if not, the decoder slipped."""
-    left_over = _LEFT_OVER.search(message)
-    return left_over is not None and len(set(stream[-2 - int(left_over[1]) : -2].rstrip(b"\xff"))) <= 1
+    """Bytes after the last row are an encoder's filler if few or all alike; if not, the decoder slipped."""
+    found = _LEFT_OVER.search(message)
+    left_over = stream[-2 - int(found[1]) : -2].rstrip(b"\xff") if found else None
+    return left_over is not None and (len(left_over) <= _MOST_STRAY_BYTES or len(set(left_over)) <= 2)
 
 
 def _has_common_layout(segments: list[Segment]) -> bool:
@@ -147,12 +165,10 @@ def encode(pixels: np.ndarray, segments: list[Segment], gain: np.ndarray) -> byt
         return file.getvalue()
     layout, (height, width, _) = subsampling(segments), pixels.shape
     noise = chroma.tolerance(gain, jpeg.quantisation_steps(segments)[1, 0]) if coding == "YCbCr" else None
-    has_planes = coding == "YCbCr" and ycbcr.can_split(height, width, layout)
-    if has_planes and (noise is not None or height * width >= _WORTH_COMPILING):
+    if noise is not None and ycbcr.can_split(height, width, layout):
         luma, blue, red = ycbcr.planes(pixels, layout)
-        if noise is not None:
-            chroma.calm(blue, noise)
-            chroma.calm(red, noise)
+        chroma.calm(blue, noise)
+        chroma.calm(red, noise)
         return simplejpeg.encode_jpeg_yuv_planes(luma, blue, red, level, fastdct=False)
     if noise is not None:
         luma, red, blue = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb, pixels))

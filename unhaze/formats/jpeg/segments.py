@@ -63,7 +63,7 @@ def pack(marker: int, body: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
 
 
-def walk(data: bytes, header_only: bool = False) -> Iterator[Segment]:
+def walk(data: bytes | memoryview, header_only: bool = False) -> Iterator[Segment]:
     """The first image's segments up to its EOI, or those before its first scan. Raises PictureError."""
     view, position = memoryview(data), len(START)
     for _ in range(_MAX_SEGMENTS):
@@ -90,7 +90,13 @@ def walk(data: bytes, header_only: bool = False) -> Iterator[Segment]:
     raise CorruptFileError(f"the JPEG is damaged: it has over {_MAX_SEGMENTS:,} segments")
 
 
-def _end_of_scan(data: bytes, position: int) -> int:
+def without_metadata(encoded: bytes) -> memoryview:
+    """What an encoder wrote, from its first table on."""
+    first = next(part for part in walk(encoded, header_only=True) if not part.is_metadata)
+    return memoryview(encoded)[first.start :]
+
+
+def _end_of_scan(data: bytes | memoryview, position: int) -> int:
     # `_MARKER.search` would find the same, several times more slowly and holding the GIL.
     octets = np.frombuffer(data, np.uint8)
     for start in range(position, len(data), _SEARCH_BYTES):

@@ -4,6 +4,7 @@ Each chunk is handed over as a small TIFF in memory, made here. So threads share
 in GDAL's cache, and GDAL never sees a path, a sidecar or a reference that it might follow.
 """
 
+import copy
 import io
 import struct
 from functools import cached_property
@@ -17,10 +18,11 @@ from unhaze.errors import CorruptFileError
 from unhaze.formats import gdal
 from unhaze.formats.jpeg import codec as jpeg_codec
 from unhaze.formats.jpeg import segments as jpeg_segments
+from unhaze.formats.tags import DOUBLE, SHORT, Directory, Tag, TagCode, TiffFile
 from unhaze.formats.tiff import uncompressed
-from unhaze.formats.tiff.image import Image, Window
-from unhaze.formats.tiff.tags import DOUBLE, SHORT, Code, Directory, Tag, TiffFile
+from unhaze.formats.tiff.image import Image
 from unhaze.formats.tiff.writer import TiffWriter
+from unhaze.pixels.kernels import Window
 
 COMPRESSIONS = {
     1: "NONE",
@@ -37,15 +39,22 @@ COMPRESSIONS = {
 GREY, RGB, YCBCR = 1, 2, 6
 
 _CODING = (
-    Code.COMPRESSION,
-    Code.FILL_ORDER,
-    Code.PREDICTOR,
-    Code.JPEG_TABLES,
-    Code.SUBSAMPLING,
-    Code.BLACK_AND_WHITE,
-    Code.LERC,
+    TagCode.COMPRESSION,
+    TagCode.FILL_ORDER,
+    TagCode.PREDICTOR,
+    TagCode.JPEG_TABLES,
+    TagCode.SUBSAMPLING,
+    TagCode.BLACK_AND_WHITE,
+    TagCode.LERC,
 )
-_LAYOUT = (Code.BITS, Code.SAMPLES, Code.PLANAR, Code.SAMPLE_FORMAT, Code.EXTRA_SAMPLES, Code.PHOTOMETRIC)
+_LAYOUT = (
+    TagCode.BITS,
+    TagCode.SAMPLES,
+    TagCode.PLANAR,
+    TagCode.SAMPLE_FORMAT,
+    TagCode.EXTRA_SAMPLES,
+    TagCode.PHOTOMETRIC,
+)
 _WEBP_QUALITY = 95
 _LARGEST_SLACK = 1024  # rows: a lone strip may be coded taller than its image
 
@@ -57,19 +66,19 @@ class Codec:
         self.file, self.image = file, image
         self._stored = uncompressed.stored_type(image)
         source = image.directory
-        kept = (*_CODING, *_LAYOUT, Code.TILE_WIDTH, Code.TILE_HEIGHT, *source.block_codes)
+        kept = (*_CODING, *_LAYOUT, TagCode.TILE_WIDTH, TagCode.TILE_HEIGHT, *source.block_codes)
         self._template = Directory(
             file.order, {code: source.tags[code] for code in kept if code in source.tags}
         )
         if Image.is_mask(source):
-            self._template.set(Code.PHOTOMETRIC, GREY, SHORT)
+            self._template.set(TagCode.PHOTOMETRIC, GREY, SHORT)
         if not image.is_tiled:
-            self._template.set(Code.ROWS_PER_STRIP, image.block_height)
+            self._template.set(TagCode.ROWS_PER_STRIP, image.block_height)
         if nodata:  # what sparse blocks read as
-            self._template.tags[Code.NODATA] = nodata
+            self._template.tags[TagCode.NODATA] = nodata
         # rasterio warns of a file that has no place on the earth.
-        self._template.tags[Code.PIXEL_SCALE] = Tag(DOUBLE, struct.pack(file.order + "3d", 2, 2, 0))
-        self._template.tags[Code.TIE_POINTS] = Tag(DOUBLE, bytes(48))
+        self._template.tags[TagCode.PIXEL_SCALE] = Tag(DOUBLE, struct.pack(file.order + "3d", 2, 2, 0))
+        self._template.tags[TagCode.TIE_POINTS] = Tag(DOUBLE, bytes(48))
 
     def read(self, window: Window) -> np.ndarray:
         """Raises CorruptFileError."""
@@ -99,18 +108,31 @@ class Codec:
         for code in _CODING:
             result.tags.pop(code, None)
         result.tags |= {code: sample.tags[code] for code in _CODING if code in sample.tags}
-        if result.number(Code.PHOTOMETRIC) == YCBCR:
-            result.tags[Code.PHOTOMETRIC] = sample.tags[Code.PHOTOMETRIC]
+        if result.number(TagCode.PHOTOMETRIC) == YCBCR:
+            result.tags[TagCode.PHOTOMETRIC] = sample.tags[TagCode.PHOTOMETRIC]
         return result
+
+    def lossless(self) -> "Codec":
+        """One that writes the same image with Deflate."""
+        other = copy.copy(self)
+        kept = {key: value for key, value in self._creation.items() if not key.startswith(("jpeg", "webp"))}
+        other._creation = kept | {"compress": "DEFLATE", "predictor": 2}
+        if kept["photometric"] == "YCBCR":
+            other._creation["photometric"] = "RGB"
+        return other
+
+    @property
+    def is_jpeg(self) -> bool:
+        return "jpeg_quality" in self._creation
 
     @property
     def is_lossy(self) -> bool:
-        return "jpeg_quality" in self._creation or self._creation.get("webp_lossless") is False
+        return self.is_jpeg or self._creation.get("webp_lossless") is False
 
     @cached_property
     def _jpeg_coding(self) -> bytes | None:
         """For blocks that are ordinary JPEGs, a segment that gives their colour coding as the tags do."""
-        image, is_ycbcr = self.image, self._template.number(Code.PHOTOMETRIC) == YCBCR
+        image, is_ycbcr = self.image, self._template.number(TagCode.PHOTOMETRIC) == YCBCR
         components = (3,) if is_ycbcr else (1, 3, 4)
         if image.compression != 7 or image.bits != 8 or image.samples // image.planes not in components:
             return None
@@ -137,7 +159,7 @@ class Codec:
         return pixels
 
     def _whole_jpeg(self, block: bytes) -> bytes:
-        tables = self._template.text(Code.JPEG_TABLES)[2:-2]
+        tables = self._template.text(TagCode.JPEG_TABLES)[2:-2]
         return b"".join([jpeg_segments.START, self._jpeg_coding or b"", tables, block[2:]])
 
     def _decode(self, whole: Window, indices: np.ndarray) -> np.ndarray:
@@ -146,8 +168,8 @@ class Codec:
             if uncompressed.decode(self.image, self._stored, map(self.block, indices.tolist()), pixels):
                 return pixels
         directory, packed = self._template.copy(), io.BytesIO()
-        directory.set(Code.WIDTH, whole.width)
-        directory.set(Code.HEIGHT, whole.height)
+        directory.set(TagCode.WIDTH, whole.width)
+        directory.set(TagCode.HEIGHT, whole.height)
         directory.set_blocks(self.image.blocks[indices])
         writer = TiffWriter(packed, [directory], big=True)
         for number, index in enumerate(indices):
@@ -183,7 +205,7 @@ class Codec:
             "compress": compression,
             "endianness": "LITTLE" if self.file.order == "<" else "BIG",
             "interleave": "PIXEL" if image.planes == 1 else "BAND",
-            "photometric": "MINISBLACK" if tags.number(Code.PHOTOMETRIC) == GREY else "RGB",
+            "photometric": "MINISBLACK" if tags.number(TagCode.PHOTOMETRIC) == GREY else "RGB",
             "tiled": image.is_tiled,
             "blockysize": image.block_height,
         }
@@ -192,16 +214,16 @@ class Codec:
         if image.bits % 8:
             options["nbits"] = image.bits
         if compression in ("LZW", "DEFLATE", "ZSTD", "LZMA"):
-            options["predictor"] = tags.number(Code.PREDICTOR, 1)
-        elif compression == "LERC" and tags.numbers(Code.LERC)[1:].any():
-            options["compress"] = "LERC_DEFLATE" if tags.numbers(Code.LERC)[1] == 1 else "LERC_ZSTD"
+            options["predictor"] = tags.number(TagCode.PREDICTOR, 1)
+        elif compression == "LERC" and tags.numbers(TagCode.LERC)[1:].any():
+            options["compress"] = "LERC_DEFLATE" if tags.numbers(TagCode.LERC)[1] == 1 else "LERC_ZSTD"
         elif compression == "WEBP":
             options |= {"webp_lossless": b"VP8L" in self._a_block()[:64], "webp_level": _WEBP_QUALITY}
         elif compression == "JPEG":
             segments = list(jpeg_segments.walk(self._whole_jpeg(self._a_block()), header_only=True))
             options["jpeg_quality"] = jpeg_codec.quality(segments)
             # GDAL's YCbCr is always 4:2:0, so a source with more chroma than that is written as RGB.
-            if tags.number(Code.PHOTOMETRIC) == YCBCR and jpeg_codec.subsampling(segments) == "420":
+            if tags.number(TagCode.PHOTOMETRIC) == YCBCR and jpeg_codec.subsampling(segments) == "420":
                 options["photometric"] = "YCBCR"
         return options
 

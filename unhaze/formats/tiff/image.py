@@ -1,25 +1,23 @@
 """One image of a TIFF, as a grid of strips or tiles that is walked in chunks."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from unhaze.errors import CorruptFileError, TooLargeError
-from unhaze.formats.tiff.tags import Code, Directory
+from unhaze.formats.tags import Directory, TagCode
+from unhaze.pixels.kernels import Window
 
 CHUNK_BYTES = 6 * 1024**2
 
 MAX_SIDE = 2**20
 
 _REDUCED, _MASK = 1, 4
-
-
-class Window(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
+_OTHER_TYPES: dict[tuple[int, int], np.dtype] = {
+    (2, 16): np.dtype("i2"),
+    (3, 32): np.dtype("f4"),
+    (3, 64): np.dtype("f8"),
+}
 
 
 class Image:
@@ -28,16 +26,16 @@ class Image:
     def __init__(self, directory: Directory) -> None:
         self.directory = directory
         number = directory.number
-        self.width, self.height = number(Code.WIDTH), number(Code.HEIGHT)
-        self.samples, self.bits = number(Code.SAMPLES, 1), number(Code.BITS, 1)
-        self.compression = number(Code.COMPRESSION, 1)
-        self.planes = self.samples if number(Code.PLANAR, 1) == 2 else 1
-        self.is_tiled = Code.TILE_OFFSETS in directory.tags
+        self.width, self.height = number(TagCode.WIDTH), number(TagCode.HEIGHT)
+        self.samples, self.bits = number(TagCode.SAMPLES, 1), number(TagCode.BITS, 1)
+        self.compression = number(TagCode.COMPRESSION, 1)
+        self.planes = self.samples if number(TagCode.PLANAR, 1) == 2 else 1
+        self.is_tiled = TagCode.TILE_OFFSETS in directory.tags
         if self.is_tiled:
-            self.block_width, self.block_height = number(Code.TILE_WIDTH), number(Code.TILE_HEIGHT)
+            self.block_width, self.block_height = number(TagCode.TILE_WIDTH), number(TagCode.TILE_HEIGHT)
         else:
             self.block_width = self.width
-            self.block_height = min(number(Code.ROWS_PER_STRIP) or self.height, self.height)
+            self.block_height = min(number(TagCode.ROWS_PER_STRIP) or self.height, self.height)
         if min(self.width, self.height, self.samples, self.bits, self.block_width, self.block_height) < 1:
             raise CorruptFileError("the TIFF is damaged: it gives a size of zero")
         if max(self.size) > MAX_SIDE:
@@ -50,11 +48,11 @@ class Image:
 
     @staticmethod
     def is_mask(directory: Directory) -> bool:
-        return bool(directory.number(Code.SUBFILE_TYPE) & _MASK)
+        return bool(directory.number(TagCode.SUBFILE_TYPE) & _MASK)
 
     @staticmethod
     def is_reduced(directory: Directory) -> bool:
-        return bool(directory.number(Code.SUBFILE_TYPE) & _REDUCED)
+        return bool(directory.number(TagCode.SUBFILE_TYPE) & _REDUCED)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -63,10 +61,10 @@ class Image:
     @property
     def dtype(self) -> np.dtype | None:
         """The type that samples are decoded to, if it is one that can be dehazed."""
-        sample_format = self.directory.number(Code.SAMPLE_FORMAT, 1)
+        sample_format = self.directory.number(TagCode.SAMPLE_FORMAT, 1)
         if sample_format == 1 and 8 <= self.bits <= 16:
             return np.dtype(np.uint8 if self.bits == 8 else np.uint16)
-        return np.dtype(np.float32) if (sample_format, self.bits) == (3, 32) else None
+        return _OTHER_TYPES.get((sample_format, self.bits))
 
     @property
     def chunk_bytes(self) -> int:
@@ -121,5 +119,5 @@ class Image:
         strips, rows = np.divmod(np.arange(self.height), self.block_height)
         places = (self.blocks[:, 0].reshape(self.planes, down)[:, strips] + rows * row_bytes).ravel()
         self.blocks, self.block_height = np.stack([places, np.full_like(places, row_bytes)], axis=1), 1
-        self.directory.set(Code.ROWS_PER_STRIP, 1)
+        self.directory.set(TagCode.ROWS_PER_STRIP, 1)
         self.directory.set_blocks(self.blocks)

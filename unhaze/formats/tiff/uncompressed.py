@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from unhaze.formats.tags import TagCode
 from unhaze.formats.tiff.image import Image
-from unhaze.formats.tiff.tags import Code
 
 
 def stored_type(image: Image) -> np.dtype | None:
     """The type of its samples in the file, if they lie there pixel by pixel and in whole bytes."""
-    in_order = image.planes == 1 and image.directory.number(Code.FILL_ORDER, 1) == 1
+    in_order = image.planes == 1 and image.directory.number(TagCode.FILL_ORDER, 1) == 1
     if image.compression != 1 or not in_order or image.dtype is None or image.bits % 8:
         return None
     return image.dtype.newbyteorder("<" if image.directory.order == "<" else ">")

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from unhaze.formats.tiff.tags import LONG, LONG8, Code, Directory
+from unhaze.formats.tags import LONG, LONG8, Directory, TagCode
 
 CLASSIC_LIMIT = 2**32 - 1
 
@@ -27,8 +27,8 @@ class TiffWriter:
         self._blocks = {directory: np.zeros_like(directory.blocks()) for directory in directories}
         self._framed = b"BLOCK_LEADER=SIZE_AS_UINT4" in preamble
         # A MakerNote may hold positions in the file, which nothing but its maker can find: it must not move.
-        exif = directories[0].children.get(Code.EXIF)
-        note = exif.tags.get(Code.MAKER_NOTE) if exif else None
+        exif = directories[0].children.get(TagCode.EXIF)
+        note = exif.tags.get(TagCode.MAKER_NOTE) if exif else None
         movable = note is None or note.position is None or note.position < 16 + len(preamble)
         self._pinned = None if movable else note
         self._end = 0

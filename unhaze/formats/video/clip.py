@@ -1,8 +1,6 @@
 """An MP4 or MOV file: its picture decoded, dehazed and encoded again, and its other tracks copied."""
 
 import io
-import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
@@ -14,14 +12,13 @@ from av.stream import Disposition
 from av.video.frame import PictureType, VideoFrame
 from av.video.stream import VideoStream
 
-from unhaze.core.limits import Limits
-from unhaze.core.report import Outcome, Reason
+from unhaze.core.report import Reason, timing
+from unhaze.core.verdict import VIEW_SECONDS
 from unhaze.errors import CorruptFileError, TruncatedFileError
-from unhaze.formats.base import Header
+from unhaze.formats.exif import Capture
+from unhaze.formats.source import NOTE_START, FieldFor, Header, Reading, UnsuitedError, View
 from unhaze.formats.video import encoding
 from unhaze.pixels.planes import BT601, BT709, BT2020, Coding, Planes
-from unhaze.streamed import Work
-from unhaze.video.smoothing import FrameSmoother
 
 _WEIGHTS = {1: BT709, 5: BT601, 6: BT601, 9: BT2020}  # by FFmpeg's number for the colour space
 _FULL_RANGE = 2
@@ -32,8 +29,8 @@ _FRAMES_HELD = 8  # an encoder keeps some tens, at a few bytes a pixel
 class Clip:
     """An opened video. Raises PictureError."""
 
-    def __init__(self, file: BinaryIO, limits: Limits) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, reading: Reading) -> None:
+        self._file, self._reading = file, reading
         size = file.seek(0, io.SEEK_END)
         with self._open() as container:
             for stream in container.streams:
@@ -47,24 +44,44 @@ class Clip:
                 self.header = Header(*kind, copy_reason=Reason.VIDEO_CODING)
                 return
             width, height = pictures[0].codec_context.width, pictures[0].codec_context.height
-            limits.check_pixels(width, height)
-            self.header = Header(*kind, width, height, held_pixels=_FRAMES_HELD * width * height)
+            reading.limits.check_pixels(width, height)
+            is_ours = NOTE_START.decode() in container.metadata.get("comment", "")
+            reason = Reason.ALREADY_DEHAZED if is_ours else None
+            self.header = Header(*kind, width, height, reason, _FRAMES_HELD * width * height, moving=True)
 
-    def dehaze(self, target: BinaryIO, work: Work) -> Outcome:
-        if work.strength == 0:
-            return Outcome(Reason.ZERO_STRENGTH, None, {})
+    def capture(self) -> Capture:
+        return Capture()
+
+    def views(self) -> Iterator[View]:
+        due = None
+        with self._open() as source:
+            (picture,) = _moving_pictures(source)
+            picture.codec_context.thread_type, picture.codec_context.thread_count = (
+                "AUTO",
+                self._reading.threads,
+            )
+            for _, frames in _read(source, picture):
+                self._reading.checkpoint()
+                for planes in map(planes_of, frames):
+                    if due is None or planes.time >= due:
+                        due = planes.time + VIEW_SECONDS
+                        yield planes
+        if due is None:
+            raise CorruptFileError("the video is damaged: it has no frame")
+
+    def write(self, target: BinaryIO, field_for: FieldFor, note: str) -> None:
         with self._open() as source:
             (picture,) = _moving_pictures(source)
             first = next((frame for _, frames in _read(source, picture) for frame in frames), None)
         if first is None:
             raise CorruptFileError("the video is damaged: it has no frame")
         with self._open() as source:
-            tags = source.metadata | {"comment": f"{source.metadata.get('comment', '')}\n{work.note}".strip()}
+            tags = source.metadata | {"comment": f"{source.metadata.get('comment', '')}\n{note}".strip()}
             # Tags such as com.apple.quicktime.location have no place among the classic ones.
             flags = {"movflags": "use_metadata_tags"} if any("." in key for key in tags) else {}
             with av.open(target, "w", self.header.format, container_options=flags, **_TEXT) as output:
                 output.metadata.update(tags)
-                return _transcode(source, output, first, work)
+                _transcode(source, output, first, field_for, self._reading)
 
     def _open(self) -> InputContainer:
         self._file.seek(0)
@@ -73,38 +90,33 @@ class Clip:
             return av.open(self._file, "r", "mov", **_TEXT)
 
 
-def _transcode(source: InputContainer, output: OutputContainer, first: VideoFrame, work: Work) -> Outcome:
+def _transcode(
+    source: InputContainer, output: OutputContainer, first: VideoFrame, field_for: FieldFor, reading: Reading
+) -> None:
     (picture,) = _moving_pictures(source)
-    picture.codec_context.thread_type, picture.codec_context.thread_count = "AUTO", work.threads
+    picture.codec_context.thread_type, picture.codec_context.thread_count = "AUTO", reading.threads
     try:
         outputs = [
-            encoding.add_encoder(output, picture, first, work.threads)
+            encoding.add_encoder(output, picture, first, reading.threads)
             if stream is picture
             else encoding.add_copy(output, stream)
             for stream in source.streams
         ]
         output.start_encoding()
-    except (ValueError, av.FFmpegError):  # such as sound of a kind that FFmpeg reads and does not write
-        return Outcome(Reason.VIDEO_CODING, None, {})
+    except (
+        ValueError,
+        av.FFmpegError,
+    ) as error:  # such as sound of a kind that FFmpeg reads and does not write
+        raise UnsuitedError(Reason.VIDEO_CODING) from error
     encoder = cast(VideoStream, outputs[picture.index])
-    smoother = FrameSmoother(work.estimator, work.strength)
-    reasons: Counter[Reason | None] = Counter()
-    seconds, haze = {"estimate": 0.0, "apply": 0.0}, 0.0
-
     for packet, frames in _read(source, picture):
-        work.checkpoint()
+        reading.checkpoint()
         for frame in frames:
-            start = time.perf_counter()
             frame.make_writable()  # the decoder still needs the frame as it was, to predict others from
             planes = planes_of(frame)
-            field = smoother.field(planes.thumbnail(work.estimator.size), frame.time or 0.0)
-            estimated = time.perf_counter()
-            if field:
-                planes.apply(field)
-            seconds["estimate"] += estimated - start
-            seconds["apply"] += time.perf_counter() - estimated
-            reasons[smoother.reason] += 1
-            haze += smoother.haze_level
+            if field := field_for(planes):
+                with timing(reading.seconds, "apply"):
+                    planes.apply(field)
             frame.pict_type = PictureType.NONE
             output.mux(encoder.encode(frame))
         if (
@@ -115,8 +127,6 @@ def _transcode(source: InputContainer, output: OutputContainer, first: VideoFram
             packet.stream = copy
             output.mux(packet)
     output.mux(encoder.encode(None))
-    reason = None if None in reasons else reasons.most_common(1)[0][0]
-    return Outcome(reason, haze / reasons.total(), {stage: round(n, 6) for stage, n in seconds.items()})
 
 
 def planes_of(frame: VideoFrame) -> Planes:
@@ -124,12 +134,12 @@ def planes_of(frame: VideoFrame) -> Planes:
     bits = frame.format.components[0].bits
     dtype = np.uint8 if bits == 8 else np.uint16
     luma, blue, red = (
-        np.frombuffer(memoryview(plane), dtype).reshape(plane.height, -1)[:, : plane.width]
-        for plane in frame.planes
+        np.frombuffer(memoryview(plane), dtype).reshape(plane.height, -1) for plane in frame.planes
     )
     full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
     weights = _WEIGHTS.get(frame.colorspace, BT709 if frame.height >= 720 else BT601)  # as players guess
-    return Planes(luma, blue, red, Coding(bits, full_range, weights))
+    across = frame.width // frame.planes[1].width
+    return Planes(luma, blue, red, frame.width, across, Coding(bits, full_range, weights), frame.time or 0.0)
 
 
 def _says_something(packet: av.Packet) -> bool:

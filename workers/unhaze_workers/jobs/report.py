@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from unhaze.flights.capture import Capture
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.report import Row, before_and_after, render
+from unhaze.formats.exif import Capture
 from unhaze_workers.jobs.schema import frames, items
 from unhaze_workers.jobs.steadying import ITEMS_WITH_FRAMES
 from unhaze_workers.jobs.store import JobStore

@@ -1,0 +1,139 @@
+"""Whether a picture is dehazed or left as it is, alone or as one of a group.
+
+A model gives its evidence as the log-odds that there is haze. One picture's is often ambiguous, and that of
+a flight, a video or a mosaic seldom is, so each of their parts is weighed with its neighbours.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unhaze.core.field import Field
+from unhaze.core.options import Options
+from unhaze.core.report import Reason
+
+_LEVEL = 1 / 255
+_UNSEEN = 0.5  # levels
+
+# Pictures of one place are wrong in the same way, so none counts for more than this, however sure it is.
+_MOST_EVIDENCE = 4.0
+IN_TIME, IN_PLACE = 6.0, 1.0
+"""The evidence that it takes for two neighbours to be judged differently."""
+VIEW_SECONDS = 0.5
+"""Frames of a video that are this far apart count as separate evidence."""
+_ROUNDS = 200
+
+Tie = tuple[int, int, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a model made of a picture: the field at full strength, and the thumbnail that it was found in.
+
+    `evidence` is the log-odds that there is haze. It is None from a model that decides for itself, whose
+    field for a clear picture is the identity. `haze_level` is the field's, over the ground alone.
+    """
+
+    field: Field
+    thumbnail: np.ndarray
+    haze_level: float
+    evidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`reason` is why the picture is left as it is, or None. `confidence` runs from 0.5 to 1."""
+
+    reason: Reason | None
+    haze_level: float | None = None
+    confidence: float | None = None
+
+
+def says_haze(evidence: float | None, options: Options) -> bool:
+    return evidence is None or evidence > 0
+
+
+def judge(estimate: Estimate, options: Options) -> Verdict:
+    """The verdict on one picture."""
+    moved = estimate.field.scaled(options.strength).movement(estimate.thumbnail)
+    verdict = _verdict(float(moved.max()), estimate.haze_level, estimate.evidence, options)
+    # Asked last, so that clear snow is reported as clear.
+    return Verdict(Reason.GREYSCALE) if not verdict.reason and is_grey(estimate.thumbnail) else verdict
+
+
+def judge_field(field: Field, evidence: float | None, options: Options) -> Verdict:
+    """The verdict on a picture whose field has been settled, without looking at it."""
+    scaled = field.scaled(options.strength)
+    at_black_and_white = np.abs([scaled.offset, scaled.offset + scaled.gain - 1])
+    return _verdict(255 * float(at_black_and_white.max()), field.haze_level, evidence, options)
+
+
+def judge_along(
+    estimates: Iterable[tuple[float, Estimate]], options: Options
+) -> tuple[Verdict, Callable[[float], float]]:
+    """From timed estimates: the verdict on a video, and how much of its field to apply at any time."""
+    times, evidence, if_hazy = [], [], []
+    for time, estimate in estimates:
+        times.append(time)
+        evidence.append(estimate.evidence)
+        if_hazy.append(judge(replace(estimate, evidence=None), options))
+    weighed = weigh(evidence, [(n, n + 1, IN_TIME) for n in range(len(times) - 1)])
+    shares = [float(says_haze(each, options)) for each in weighed]
+    reasons = [
+        v.reason if share else v.reason or Reason.LITTLE_HAZE
+        for v, share in zip(if_hazy, shares, strict=True)
+    ]
+    reason = None if None in reasons else max(reasons, key=reasons.count)
+    level = float(
+        np.mean([(each.haze_level or 0) * share for each, share in zip(if_hazy, shares, strict=True)])
+    )
+    known = [abs(each) for each in weighed if each is not None]
+    verdict = Verdict(reason, level, _confidence(float(np.median(known)) if known else None, options))
+    return verdict, lambda time: float(np.interp(time, times, shares))
+
+
+def weigh(evidence: Sequence[float | None], ties: Sequence[Tie]) -> list[float | None]:
+    """Each one's log-odds in the light of the others'. A tie joins two, by their numbers, with a strength.
+
+    The verdicts are those that go against the least evidence, counting each tie between two that differ as
+    evidence of its strength. So a short run is outvoted, while a long one keeps its exact ends. They are
+    found by belief propagation, which is exact along a line.
+    """
+    own = np.array([each or 0 for each in evidence], np.float64).clip(-_MOST_EVIDENCE, _MOST_EVIDENCE)
+    first, second, strength = np.array(ties, np.float64).reshape(-1, 3).T
+    senders, receivers = (np.concatenate(pair).astype(int) for pair in ((first, second), (second, first)))
+    limits, messages, belief = np.tile(strength, 2), np.zeros(len(senders)), own
+    for _ in range(_ROUNDS if len(ties) else 0):
+        # What one tells another leaves out what it has heard from that other.
+        told = (belief[senders] - np.roll(messages, len(ties))).clip(-limits, limits)
+        messages = (messages + told) / 2
+        belief = own + np.bincount(receivers, messages, len(own))
+    voices = np.sqrt(1 + np.bincount(receivers, limits, len(own)) / _MOST_EVIDENCE)
+    return [None if each is None else float(b) for each, b in zip(evidence, belief / voices, strict=True)]
+
+
+def follow(held: float | None, evidence: float | None, seconds: float) -> float | None:
+    """The log-odds of a live stream, `seconds` after they were `held`. It cannot wait for later frames."""
+    if evidence is None:
+        return None
+    evidence = min(max(evidence, -_MOST_EVIDENCE), _MOST_EVIDENCE)
+    total = evidence if held is None else held + evidence * min(seconds / VIEW_SECONDS, 1)
+    return min(max(total, -IN_TIME), IN_TIME)
+
+
+def is_grey(thumbnail: np.ndarray) -> bool:
+    """Grey stored as colour, as thermal and single-band cameras save it. Dense haze leaves more than this."""
+    return all(np.abs(thumbnail[..., band] - thumbnail[..., 1]).max() < _LEVEL for band in (0, 2))
+
+
+def _verdict(moved: float, haze_level: float, evidence: float | None, options: Options) -> Verdict:
+    is_hazy = says_haze(evidence, options)
+    reason = None if is_hazy and moved >= _UNSEEN else Reason.LITTLE_HAZE
+    reason = Reason.ZERO_STRENGTH if options.strength == 0 else reason
+    return Verdict(reason, haze_level if is_hazy else 0.0, _confidence(evidence, options))
+
+
+def _confidence(evidence: float | None, options: Options) -> float | None:
+    return None if evidence is None else round(1 / (1 + math.exp(-abs(evidence))), 3)

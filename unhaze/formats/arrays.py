@@ -1,0 +1,54 @@
+"""Pixels that a caller holds, as a source."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from unhaze.core.field import Field
+from unhaze.core.report import timing
+from unhaze.errors import InvalidOptionError
+from unhaze.formats.exif import Capture
+from unhaze.formats.source import FieldFor, Header, Reading, View
+from unhaze.pixels.levels import SAMPLE_TYPES
+from unhaze.pixels.raster import Raster
+from unhaze.pixels.samples import Samples
+
+_ORDERS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0)}
+
+
+class Array:
+    """H × W × 3 colours in the order of `channels`, and perhaps alpha after them. Raises InvalidOptionError.
+
+    It holds a copy of them in `pixels`, and `write` corrects that copy.
+    """
+
+    def __init__(self, array: np.ndarray, channels: str, reading: Reading) -> None:
+        if channels not in _ORDERS:
+            raise InvalidOptionError(f"channels must be rgb or bgr, not {channels!r}")
+        if array.ndim != 3 or array.shape[2] not in (3, 4) or array.size == 0:
+            raise InvalidOptionError(f"expected an H × W × 3 or 4 array, not one of shape {array.shape}")
+        dtype = np.dtype(np.float32) if array.dtype.name == "float16" else array.dtype.newbyteorder("=")
+        if dtype not in SAMPLE_TYPES:
+            raise InvalidOptionError(
+                f"expected uint8, uint16, int16 or floating-point values, not {array.dtype}"
+            )
+        self.pixels, self._reading = np.array(array, dtype, order="C"), reading
+        if dtype.kind == "f":
+            low, high = self.pixels.min(), self.pixels.max()
+            # Resampling overshoots a little; values on a scale of 255, and NaN, are mistakes.
+            if not -0.25 <= low <= high <= 1.25:
+                raise InvalidOptionError(
+                    f"floating-point values must be from 0 to 1, not {low:g} to {high:g}"
+                )
+        self.header = Header("array", "application/octet-stream", *array.shape[1::-1])
+        self._raster = Raster(self.pixels, Samples(_ORDERS[channels], 3 if array.shape[2] == 4 else None))
+
+    def capture(self) -> Capture:
+        return Capture()
+
+    def views(self) -> Iterable[View]:
+        return [self._raster]
+
+    def write(self, target: None, field_for: FieldFor, note: str) -> None:
+        with timing(self._reading.seconds, "apply"):
+            self._raster.apply(field_for(self._raster) or Field.identity())

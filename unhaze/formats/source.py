@@ -1,0 +1,109 @@
+"""What every format gives the pipeline. A source says what its pixels mean, and decides nothing."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from unhaze.core.field import Field
+from unhaze.core.limits import Limits
+from unhaze.core.options import Options
+from unhaze.core.report import Reason
+from unhaze.formats.exif import Capture
+from unhaze.pixels.survey import Survey
+
+Target = TypeVar("Target", contravariant=True)
+
+NOTE_START = b"unhaze model="
+"""How the note in every output begins."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a source is to be read. `checkpoint` is called between pieces of work, and may raise to stop it.
+
+    `least_side` is set if nothing will be written, so that the source may decode no more than that many
+    pixels along each side. The source adds to `seconds`, by stage, and to `warnings`, for the file's record.
+    """
+
+    name: str
+    options: Options
+    limits: Limits
+    threads: int = 1
+    checkpoint: Callable[[], None] = lambda: None
+    least_side: int | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known without decoding. `copy_reason` is set for a file that will pass through unchanged.
+
+    `held_pixels` is set for a file that is worked on piece by piece: see `pixels`. A `moving` source is a
+    video, each of whose frames gets a field of its own.
+    """
+
+    format: str
+    media_type: str
+    width: int = 0
+    height: int = 0
+    copy_reason: Reason | None = None
+    held_pixels: int | None = None
+    moving: bool = False
+
+    @property
+    def pixels(self) -> int:
+        """How many decoded pixels' worth of memory the file takes while it is dehazed."""
+        return self.width * self.height if self.held_pixels is None else self.held_pixels
+
+
+class View(Protocol):
+    """A picture, or one frame of a video."""
+
+    @property
+    def time(self) -> float:
+        """In seconds."""
+
+    def survey(self, size: int) -> Survey | None:
+        """Reduced for a model whose thumbnails have that `size`. None if no pixel is visible."""
+
+
+FieldFor = Callable[[View], Field | None]
+
+
+class UnsuitedError(Exception):
+    """The file must be copied, for a reason that its header did not show."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class Source(Protocol[Target]):
+    """An opened picture. Its methods raise PictureError or UnsuitedError."""
+
+    header: Header
+
+    def capture(self) -> Capture:
+        """When, where and how it was taken."""
+
+    def views(self) -> Iterable[View]:
+        """What to judge it by: the picture itself, or some frames along a video."""
+
+    def write(self, target: Target, field_for: FieldFor, note: str) -> None:
+        """Write itself again with each view under its field, and with `note` as a comment. Called once."""
+
+
+class Unopened:
+    """A file of a format that is known and is never dehazed."""
+
+    def __init__(self, format: str, reason: Reason) -> None:
+        self.header, self._reason = Header(format, "application/octet-stream", copy_reason=reason), reason
+
+    def capture(self) -> Capture:
+        return Capture()
+
+    def views(self) -> Iterable[View]:
+        raise UnsuitedError(self._reason)
+
+    def write(self, target: object, field_for: FieldFor, note: str) -> None:
+        raise UnsuitedError(self._reason)

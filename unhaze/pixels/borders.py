@@ -1,0 +1,65 @@
+"""Finds the empty borders that a file does not declare: black or white collars, and letterbox bars."""
+
+import numpy as np
+
+from unhaze.pixels.levels import SAMPLE_TYPES
+
+_SHORTEST_COLLAR = 0.05  # of a side; shorter runs of black are shadows
+_POINTS_ALONG = 256
+_RINGING_ROWS = 16  # how far a lossy codec spreads an edge into a bar
+_FLAT, _STEP = 1.0, 3.0  # 8-bit levels
+
+
+def find_collars(pixels: np.ndarray, colours: tuple[int, ...], lossy: bool) -> tuple[float, ...]:
+    """Black and white, each if it runs along an edge of the picture."""
+    edges = [_some(edge, colours) for edge in (pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1])]
+
+    def runs_along(edge: np.ndarray, value: float) -> bool:
+        others = np.flatnonzero(np.abs(edge - value).max(axis=1) > 2 * lossy)
+        return np.diff([-1, *others, len(edge)]).max() - 1 >= max(_SHORTEST_COLLAR * len(edge), 4)
+
+    found = (value for value in collar_values(pixels.dtype) if any(runs_along(e, value) for e in edges))
+    # A picture of one colour is blank, and has no collar.
+    return tuple(
+        value for value in found if (_some(pixels[:: 1 + len(pixels) // 64], colours) != value).any()
+    )
+
+
+def collar_values(dtype: np.dtype) -> tuple[float, ...]:
+    return (0, SAMPLE_TYPES[dtype]) if dtype.kind == "u" else (0,)
+
+
+def find_inside(
+    pixels: np.ndarray, colours: tuple[int, ...], lossy: bool
+) -> tuple[float, float, float, float] | None:
+    """The top, left, bottom and right of what bars of any one colour leave, from 0 to 1, if there are any."""
+    sideways = pixels.swapaxes(0, 1)
+    sides = pixels, sideways, pixels[::-1], sideways[::-1]
+    top, left, bottom, right = (_bar(rows, colours, lossy) / len(rows) for rows in sides)
+    has_bars = (top or left or bottom or right) and top + bottom < 1 and left + right < 1
+    return (top, left, 1 - bottom, 1 - right) if has_bars else None
+
+
+def _bar(rows: np.ndarray, colours: tuple[int, ...], lossy: bool) -> int:
+    """How many of the first rows are of one colour, and end in a straight step. A blank sky does not."""
+    first = _some(rows[0], colours)
+    colour = np.median(first, axis=0)
+    flat = _FLAT if lossy else 0
+    if not np.abs(first - colour).mean() <= flat:
+        return 0
+    away = np.abs(_some(rows, colours) - colour).max(axis=2)
+    uneven = np.flatnonzero(~(away.mean(axis=1) <= flat))
+    if not len(uneven) or uneven[0] == 0:
+        return 0
+    # Other bars may cross this one, so only the columns that ever leave its colour can show the step.
+    level = max(float(np.nanmax(away)), float(colour.max())) / 255 if rows.dtype != np.uint8 else 1
+    near = away[uneven[0] - 1 :, (away > _STEP * level).any(axis=0)][: 2 + _RINGING_ROWS * lossy]
+    if not near.size:
+        return 0
+    steps = np.percentile(np.diff(near, axis=0), 35, axis=1)
+    return int(uneven[0] + steps.argmax()) if steps.max() > _STEP * level else 0
+
+
+def _some(rows: np.ndarray, colours: tuple[int, ...]) -> np.ndarray:
+    """The colours of pixels spread along a row, or along each of several."""
+    return rows[..., :: max(rows.shape[-2] // _POINTS_ALONG, 1), :][..., colours].astype(np.float32)
