@@ -16,12 +16,15 @@ import click
 from tqdm import tqdm
 
 from unhaze.client import Client, Job
-from unhaze.client.client import DEFAULT_URL
+from unhaze.client.client import DEFAULT_URL, files_to_upload
 from unhaze.client.transfers import Progress
-from unhaze.core.options import DECLARED, DEFAULT_MODEL
+from unhaze.core.options import Options
 from unhaze.core.text import printable
-from unhaze.errors import TemporaryError
+from unhaze.errors import InputError, TemporaryError
 from unhaze.storage import StorageDeniedError, is_s3
+from unhaze.storage.guard import guard_sources, guard_spellings, guard_trees
+from unhaze_cli.options import dehazing_options
+from unhaze_cli.run import escape_what_cannot_be_encoded
 
 job_argument = click.argument("job_id", metavar="JOB")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -45,21 +48,14 @@ def with_client(function: Callable[..., None]) -> Callable[..., None]:
 @click.group("jobs")
 def command() -> None:
     """Send flights to a gateway, follow them, and fetch the results."""
+    escape_what_cannot_be_encoded()
 
 
 @command.command()
 @click.argument("src")
 @click.argument("dst", required=False)
-@click.option("--model", default=DEFAULT_MODEL, envvar="UNHAZE_MODEL", help="The model's name.")
-@click.option("--strength", default=1.0, type=click.FloatRange(0, 1), help="How much of the haze to remove.")
+@dehazing_options
 @click.option("--independent", is_flag=True, help="Dehaze each frame alone, without steadying its flight.")
-@click.option(
-    "--bands",
-    type=DECLARED["bands"].parse,
-    metavar="R,G,B",
-    help="A multispectral TIFF's bands, such as 3,2,1.",
-)
-@click.option("--video", is_flag=True, help="Dehaze the videos in a folder, which are otherwise copied.")
 @click.option("--name", help="What to call the job; by default, the folder's name.")
 @click.option("--webhook", metavar="URL", help="Where the gateway reports that the job has finished.")
 @click.option(
@@ -70,7 +66,7 @@ def command() -> None:
 @json_option
 @with_client
 def submit(
-    client: Client, src: str, dst: str | None, wait: bool, overwrite: bool, as_json: bool, **request: Any
+    client: Client, src: str, dst: str | None, options: Options, wait: bool, as_json: bool, **request: Any
 ) -> None:
     """Start a job on SRC, and print its id.
 
@@ -80,17 +76,20 @@ def submit(
     if not is_s3(src) and not Path(src).exists():
         raise click.UsageError(f"{src} does not exist")
     local = Path(dst) if dst and not is_s3(dst) else None
-    if local and not is_s3(src) and _overlap(Path(src).resolve(), local.resolve()):
-        raise click.UsageError("DST must be apart from SRC, so that no source is replaced")
+    if local and not is_s3(src):
+        try:
+            _guard(Path(src), local)
+        except InputError as error:
+            raise click.UsageError(printable(str(error))) from error
     key = request["idempotency_key"] = request["idempotency_key"] or uuid.uuid4().hex
     with _offering_to_resume(key), _bar("Uploading", "B") as progress:
-        job = client.submit(src, None if local else dst, overwrite=overwrite, progress=progress, **request)
+        job = client.submit(src, None if local else dst, progress=progress, **request, **options.chosen())
     if not as_json:
         click.echo(job.id)
     if wait or local:
         job = _wait(client, job)
     if local:
-        _download(client, job, local, overwrite)
+        _download(client, job, local, request["overwrite"])
     if as_json:
         click.echo(_json(asdict(job)))
     if wait or local:
@@ -175,11 +174,21 @@ def delete(client: Client, job_id: str) -> None:
     client.delete(job_id)
 
 
-def _overlap(first: Path, second: Path) -> bool:
-    """Whether results put in `second` could land on `first`, a file or a folder."""
-    if not first.is_dir():
-        return second in (first, first.parent)
-    return first.is_relative_to(second) or second.is_relative_to(first)
+def _guard(src: Path, dst: Path) -> None:
+    """Refuses before the upload what would be refused after it."""
+    folder, entries = files_to_upload(src)
+    names = [entry.name for entry in entries]
+    sources = [folder.root / name for name in names]
+    if src.is_dir():
+        guard_trees(src, dst, sources)
+    outputs = [dst] if _is_zip(dst) else [dst / name for name in names]
+    guard_sources(sources, outputs, {(folder.root / name).parent for name in names} if src.is_dir() else ())
+    if not _is_zip(dst):
+        guard_spellings(dst, names)
+
+
+def _is_zip(dst: Path) -> bool:
+    return dst.suffix.lower() == ".zip"
 
 
 @contextmanager
@@ -202,13 +211,13 @@ def _bar(label: str, unit: str) -> Iterator[Progress]:
         yield show
 
 
-def _is_surveying(job: Job) -> bool:
+def _is_estimating(job: Job) -> bool:
     return job.stage == "surveying" and not job.finished
 
 
 def _wait(client: Client, job: Job) -> Job:
-    with _bar("Surveying", "file") as progress:
-        while _is_surveying(job):
+    with _bar("Estimating", "file") as progress:
+        while _is_estimating(job):
             progress(job.total - job.to_survey, job.total)
             time.sleep(0.25)
             job = client.job(job.id)
@@ -217,7 +226,7 @@ def _wait(client: Client, job: Job) -> Job:
 
 
 def _download(client: Client, job: Job, dst: Path, overwrite: bool) -> None:
-    if dst.suffix.lower() == ".zip":
+    if _is_zip(dst):
         client.download_archive(job.id, dst, overwrite)
     else:
         with _bar("Downloading", "file") as progress:
@@ -243,8 +252,8 @@ def _report(client: Client, job: Job, status: str | None) -> Iterator[str]:
 
 def _line(job: Job) -> str:
     state = "awaiting uploads" if job.awaiting_uploads else job.status
-    if _is_surveying(job):
-        state = f"surveying, {job.to_survey} left"
+    if _is_estimating(job):
+        state = f"estimating, {job.to_survey} left"
     files = f"{job.done} of {job.total} done" + (f", {job.failed} failed" if job.failed else "")
     name = printable(job.name or job.source or "")
     return (

@@ -1,5 +1,6 @@
 """`unhaze run`: dehazes a file or a tree, and says what became of each file."""
 
+import io
 import json
 import sys
 import time
@@ -23,9 +24,7 @@ NAMES_SHOWN = 3
 @click.argument("src")
 @click.argument("dst")
 @dehazing_options
-@click.option(
-    "--overwrite", is_flag=True, help="Replace files in DST that unhaze did not write, or that were edited."
-)
+@click.option("--overwrite", is_flag=True, help="Replace files in DST that were not made from these sources.")
 @click.option("--independent", is_flag=True, help="Dehaze each frame alone, without steadying its flight.")
 @click.option("--report", metavar="FILE", help="Write a flight report, as one HTML file.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each file.")
@@ -64,7 +63,7 @@ NAMES_SHOWN = 3
 def command(
     src: str, dst: str, options: Options, overwrite: bool, as_json: bool, workers: int | None, **choices: Any
 ) -> None:
-    """Dehaze a picture, mosaic or video, or mirror a folder with its pictures dehazed.
+    """Dehaze a picture, mosaic or video, or a whole folder with its other files copied.
 
     SRC and DST are two files or two folders; either may be an s3:// URL. Overlapping frames in a folder are
     steadied together. Sources are never changed. Run the same command again to finish an interrupted run.
@@ -78,6 +77,7 @@ def command(
     from unhaze.pipeline import Dehazer
     from unhaze.storage import StorageError
 
+    escape_what_cannot_be_encoded()
     limits = Limits(choices["max_bytes"], choices["max_pixels"], choices["max_mosaic_pixels"])
     dehazer = Dehazer(choices["model_repository"], limits)
     try:
@@ -99,7 +99,7 @@ def command(
             overwrite=overwrite,
             independent=choices["independent"],
             budget=PixelBudget(slots=workers),
-            on_estimate=progress.survey,
+            on_estimate=progress.estimating,
             report=report,
         )
     except (UnhazeError, KeyboardInterrupt) as error:
@@ -107,6 +107,12 @@ def command(
         sys.exit(1 if isinstance(error, UnhazeError) else 130)
     progress.finish()
     sys.exit(1 if progress.counts["failed"] else 0)
+
+
+def escape_what_cannot_be_encoded() -> None:
+    """Redirected output has the system's code page on Windows, which lacks most of the world's letters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 class Progress:
@@ -125,7 +131,7 @@ class Progress:
 
             self._bar = tqdm(total=total, unit="file", leave=False, dynamic_ncols=True)
 
-    def survey(self, left: int) -> None:
+    def estimating(self, left: int) -> None:
         if self._bar is not None:
             self._bar.set_postfix_str(f"estimating, {left:,} to go" if left else "", refresh=left % 8 == 0)
 
@@ -138,6 +144,8 @@ class Progress:
         if result.status == "failed":
             self._kept_outputs |= result.code == "output_exists"
             self._say(printable(f"failed: {result.name}: {result.message}"), err=True)
+        elif result.status == "dehazed" and result.message:
+            self._say(printable(f"note: {result.name}: {result.message}"), err=True)
         elif result.status != "dehazed" and not result.resumed:
             self._unchanged.setdefault(f"{result.status} ({result.message})", []).append(result.name)
         if self._bar is not None:
@@ -160,7 +168,9 @@ class Progress:
         for line in (*lines, summary):
             click.echo(printable(line), err=self._as_json)
         if self._kept_outputs:
-            click.echo("To replace the files that were kept, add --overwrite.", err=True)
+            click.echo(
+                "Choose another folder as DST, or add --overwrite to replace the files there.", err=True
+            )
         if stopped_by:
             click.echo(printable(f"Stopped: {stopped_by}. The same command will do the rest."), err=True)
 

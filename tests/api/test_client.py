@@ -1,8 +1,11 @@
+import _thread
 import pickle
 import resource
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,10 +13,12 @@ import pytest
 import unhaze
 from tests.support.gateway import Gateway
 from tests.support.pictures import hazy_jpeg
+from tests.support.runs import read_tree, write_tree
 from tests.support.servers import free_port, wait_for
 from unhaze.client import RejectedError, UnavailableError
 from unhaze.client.connection import Connection
 from unhaze.client.transfers import download, upload
+from unhaze.core.options import DECLARED
 from unhaze.errors import InputError, InvalidOptionError, OutputExistsError
 from unhaze.storage import InvalidNameError, LocalStorage
 
@@ -114,7 +119,9 @@ def test_the_key_is_not_sent_to_a_presigned_url(flight):
 
 def test_a_name_from_the_server_cannot_leave_the_folder(gateway, tmp_path):
     with pytest.raises(InvalidNameError):
-        download(Connection(gateway.url, None, 0), "x", ["../escaped"], LocalStorage(tmp_path / "out"), True)
+        download(
+            Connection(gateway.url, None, 0), "x", {"../escaped": False}, LocalStorage(tmp_path / "out"), True
+        )
 
 
 def test_a_flight_of_2000_files_in_one_form_needs_few_open_files(tmp_path):
@@ -127,3 +134,62 @@ def test_a_flight_of_2000_files_in_one_form_needs_few_open_files(tmp_path):
         client.download_archive(reply.json()["id"], tmp_path / "all.zip")
     with zipfile.ZipFile(tmp_path / "all.zip") as archive:
         assert [archive.read(name).decode() for name in archive.namelist()] == names
+
+
+def test_every_option_is_taken_and_only_those_chosen_are_sent(gateway, flight, monkeypatch):
+    client, sent, call = gateway.client(), [], Connection.call
+    monkeypatch.setattr(
+        Connection, "call", lambda *at, **request: sent.append(request) or call(*at, **request)
+    )
+    assert client.dehaze(HAZY, version=1, strength=1, bands=[3, 2, 1]).version == 1
+    assert sent[0]["params"] == {"name": "the picture", "version": 1, "bands": "3,2,1"}
+    assert client.submit(flight, version=1).version == 1
+    assert sent[1]["json"].keys() & DECLARED.keys() == {"version"}
+    with pytest.raises(InvalidOptionError, match="strenght"):
+        client.dehaze(HAZY, strenght=0.5)
+
+
+def test_a_download_never_replaces_what_was_uploaded(gateway, flight, tmp_path):
+    (tmp_path / "picks").mkdir()
+    (tmp_path / "picks/a.jpg").symlink_to(flight / "a.jpg")
+    (flight / "a.jpg").chmod(0o600)
+    client = gateway.client()
+    job = client.wait(client.submit(tmp_path / "picks").id)
+    for save, target in [(client.download, flight), (client.download_archive, flight / "a.jpg")]:
+        with pytest.raises(OutputExistsError, match="source"):
+            save(job.id, target, overwrite=True)
+    assert (flight / "a.jpg").read_bytes() == HAZY
+    assert client.download(job.id, tmp_path / "out")[0].stat().st_mode & 0o777 == 0o600
+
+
+def test_a_download_mixes_no_flights_and_leaves_no_stale_sidecar(gateway, flight, tmp_path):
+    write_tree(flight, {"0.MRK": b"Tuesday"})
+    client, out = gateway.client(), tmp_path / "out"
+    job = client.wait(client.submit(flight).id)
+    for monday in ({"b.jpg": b"Monday"}, {"a.jgw": b"far away"}):
+        write_tree(out, monday)
+        with pytest.raises(OutputExistsError, match="another folder"):
+            client.download(job.id, out)
+        assert read_tree(out) == monday
+        (out / "b.jpg").unlink(missing_ok=True)
+    client.download(job.id, out, overwrite=True)
+    assert read_tree(out).keys() == {"0.MRK", "a.jpg", "b.jpg", "a.jgw.stale"}
+
+
+def test_ctrl_c_ends_a_download_that_would_go_on_for_ever(tmp_path):
+    class Endless(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            _thread.interrupt_main()  # as on Windows, it does not wake a thread that waits
+            with suppress(OSError):
+                for _ in range(3000):
+                    self.wfile.write(b"more")
+                    time.sleep(0.01)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endless) as server:
+        threading.Thread(target=server.handle_request).start()
+        connection = Connection(f"http://127.0.0.1:{server.server_port}", None, 0)
+        with pytest.raises(KeyboardInterrupt):
+            download(connection, "x", {"film.mp4": False}, LocalStorage(tmp_path), False)
+    assert read_tree(tmp_path) == {}

@@ -35,9 +35,9 @@ def test_a_folder_is_sent_and_comes_back(jobs, dehazer, tmp_path):
 
 
 def test_options_reach_the_job_and_its_report_is_saved(jobs, tmp_path):
-    options = ["--independent", "--bands", "3,2,1", "--video"]
+    options = ["--independent", "--bands", "3,2,1", "--video", "--model-version", "1"]
     job = json.loads(jobs("submit", "flight", *options, "--wait", "--json").stdout)
-    assert (job["independent"], job["bands"], job["video"]) == (True, [3, 2, 1], True)
+    assert (job["independent"], job["bands"], job["video"], job["version"]) == (True, [3, 2, 1], True, 1)
     jobs("report", job["id"], "report.html")
     assert "a.jpg" in (tmp_path / "report.html").read_text("utf-8")
     assert "exists" in jobs("report", job["id"], "report.html", exits=1).stderr
@@ -81,3 +81,11 @@ def test_one_file_is_a_job_too_and_a_repeat_is_the_same_job(jobs):
 )
 def test_a_wrong_call_exits_2_and_no_source_is_at_risk(jobs, arguments):
     jobs("submit", *arguments, "--overwrite", exits=2)
+
+
+@pytest.mark.parametrize("link", ["100MEDIA", "100MEDIA/a.jpg"])
+def test_links_to_the_originals_do_not_let_results_replace_them(jobs, tmp_path, link):
+    (tmp_path / "picks" / link).parent.mkdir(parents=True)
+    (tmp_path / "picks" / link).symlink_to(tmp_path / "flight" / link)
+    jobs("submit", "picks", "flight", "--overwrite", exits=2)
+    assert (tmp_path / "flight/100MEDIA/a.jpg").read_bytes() == HAZY

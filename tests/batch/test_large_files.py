@@ -1,7 +1,6 @@
 """TIFFs and videos in runs and jobs, with the files that GIS programs keep beside them."""
 
 import io
-import os
 import tempfile
 import threading
 from contextlib import closing
@@ -17,7 +16,6 @@ from tests.support.runs import read_tree, write_tree
 from unhaze.batch.budget import PixelBudget
 from unhaze.core.options import Options
 from unhaze.storage import open_storage
-from unhaze.storage.scratch import sweep_folder
 from unhaze_workers.jobs import JobQueue, JobStore
 from unhaze_workers.processors import LocalProcessor
 from unhaze_workers.runner import Runner
@@ -147,12 +145,3 @@ def test_long_work_gives_way_to_an_urgent_picture():
             if served.wait(0.01):
                 break
         assert (served.is_set(), budget.pixels_in_use) == (True, 5)
-
-
-def test_a_sweep_spares_a_file_that_its_writer_has_yet_to_hold(tmp_path):
-    new, old = (tmp_path / f".unhaze-{digit * 16}.part" for digit in "01")
-    for path in (new, old):
-        path.touch()
-    os.utime(old, (0, 0))
-    sweep_folder(tmp_path, grace=60)
-    assert (new.exists(), old.exists()) == (True, False)

@@ -12,19 +12,20 @@ from tests.support.pictures import hazy_jpeg
 from tests.support.runs import frames, read_tree, write_tree
 from unhaze.storage.labels import JOURNAL_NAME
 
-# Runs the command, which sends itself a signal around its fifth rename.
+# Runs the command, which sends itself a signal as its fifth picture gets its name.
 DYING_RUN = """
-import itertools, os, pathlib, signal, sys
+import itertools, os, signal, sys
 moment, signal_name = sys.argv.pop(1), sys.argv.pop(1)
-renames, rename = itertools.count(1), pathlib.Path.replace
-def replace(self, target):
+from unhaze.storage.scratch import PartialFile
+renames, rename = itertools.count(1), PartialFile.place
+def place(self, target, overwrite):
     fatal = target.suffix == ".JPG" and next(renames) == 5
     if fatal and moment == "before":
         os.kill(os.getpid(), signal.Signals[signal_name])
-    rename(self, target)
+    rename(self, target, overwrite)
     if fatal and moment == "after":
         os.kill(os.getpid(), signal.Signals[signal_name])
-pathlib.Path.replace = replace
+PartialFile.place = place
 from unhaze_cli.main import main
 main()
 """
@@ -53,7 +54,7 @@ def test_only_what_has_changed_is_redone(run, trees):
         assert record["DJI_0001.JPG"]["haze_level"] == pytest.approx(0.4)
 
     write_tree(src, {"DJI_0001.JPG": hazy_jpeg(seed=9), "logs/geo.txt": b"two"})
-    assert redone(run(src, dst)) == {"DJI_0001.JPG", "logs/geo.txt"}
+    assert redone(run(src, dst, "--overwrite")) == {"DJI_0001.JPG", "logs/geo.txt"}
     full_strength = read_tree(dst)
     assert redone(run(src, dst, "--strength", 0.5)) == frames(3).keys() == redone(run(src, dst))
     assert read_tree(dst) == full_strength
@@ -85,12 +86,13 @@ def test_other_peoples_files_and_edited_outputs_are_kept_unless_told_otherwise(r
     assert read_tree(dst)["unrelated.txt"] == b"stays"
 
 
-def test_one_picture_resumes_too_and_is_redone_from_another_source(run, trees):
+def test_one_picture_resumes_too_and_another_source_needs_overwrite(run, trees):
     src, dst = (str(tree).rstrip("/") for tree in trees)
     write_tree(src, frames(2))
     assert redone(run(f"{src}/DJI_0000.JPG", f"{dst}/out.jpg")) == {"DJI_0000.JPG"}
     assert redone(run(f"{src}/DJI_0000.JPG", f"{dst}/out.jpg")) == set()
-    assert redone(run(f"{src}/DJI_0001.JPG", f"{dst}/out.jpg")) == {"DJI_0001.JPG"}
+    assert run(f"{src}/DJI_0001.JPG", f"{dst}/out.jpg").exit_code == 1
+    assert redone(run(f"{src}/DJI_0001.JPG", f"{dst}/out.jpg", "--overwrite")) == {"DJI_0001.JPG"}
     assert list(read_tree(dst)) == ["out.jpg"]
 
 
@@ -102,7 +104,8 @@ def test_a_source_replaced_under_the_same_size_and_time_is_noticed(run, src, dst
     before = (src / "a.jpg").stat()
     (src / "a.jpg").write_bytes(two.ljust(size, b"\0"))
     os.utime(src / "a.jpg", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert redone(run(src, dst)) == {"a.jpg"}
+    assert run(src, dst).records["a.jpg"]["code"] == "output_exists"
+    assert redone(run(src, dst, "--overwrite")) == {"a.jpg"}
 
 
 def test_other_weights_under_the_same_version_are_other_settings(run, src, dst, tmp_path):

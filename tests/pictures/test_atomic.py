@@ -1,6 +1,7 @@
 import pytest
 
-from unhaze.storage.atomic import is_partial, open_atomic, write_atomic
+from unhaze.storage.atomic import open_atomic, write_atomic
+from unhaze.storage.scratch import is_partial
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from unhaze.errors import OutputExistsError
 from unhaze.storage import Entry, InvalidNameError, MissingFileError, open_storage, s3
 
 MEGABYTE = 1024**2
@@ -132,3 +133,18 @@ def test_another_process_can_be_given_the_storage(storage):
     storage.write("a", b"shared")
     assert pickle.loads(pickle.dumps(storage)).read("a") == b"shared"
     assert open_storage(storage.location).read("a") == b"shared"
+
+
+def test_without_overwrite_a_file_that_appears_meanwhile_is_kept(storage):
+    with pytest.raises(OutputExistsError), storage.create("a", {"n": 1}, overwrite=False) as writer:
+        writer.write(b"ours")
+        storage.write("a", b"theirs")
+    assert (storage.read("a"), storage.label("a"), names(storage)) == (b"theirs", None, ["a"])
+
+
+def test_files_are_found_among_names_and_renamed(storage):
+    for name in ("d/a.tfw", "d/a.txt", "d/a.wld/inside"):
+        storage.write(name, b"1")
+    assert storage.find(["d/a.tfw", "d/a.wld", "d/a_" + "x" * 300]) == [Entry("d/a.tfw", 1)]
+    storage.rename("d/a.tfw", "d/b")
+    assert (storage.find(["d/a.tfw"]), storage.find([]), storage.read("d/b")) == ([], [], b"1")

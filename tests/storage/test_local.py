@@ -1,9 +1,17 @@
 """What is particular to folders: the journal of labels, and half files."""
 
+import errno
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 import xxhash
 
-from unhaze.storage import InvalidNameError, LocalStorage
+from tests.support.disks import exfat_disk
+from tests.support.runs import read_tree
+from unhaze.storage import DoesNotFitError, InvalidNameError, LocalStorage, StorageDeniedError, scratch
 from unhaze.storage.labels import JOURNAL_NAME
 
 
@@ -42,3 +50,76 @@ def test_a_file_and_a_folder_cannot_share_a_name(tmp_path, first, second):
     storage.write(first, b"1")
     with pytest.raises(InvalidNameError, match="folder"):
         storage.write(second, b"2")
+
+
+@pytest.mark.parametrize("sweep_holds_the_lock", [False, True])
+def test_a_sweep_between_a_files_creation_and_its_lock_loses_no_write(
+    tmp_path, monkeypatch, sweep_holds_the_lock
+):
+    hold = scratch.hold
+
+    def swept_first(file):
+        monkeypatch.undo()
+        if sweep_holds_the_lock:
+            with Path(file.name).open("rb") as sweeps:
+                hold(sweeps)
+                hold(file)
+        scratch.sweep_folder(tmp_path)
+        hold(file)
+
+    monkeypatch.setattr(scratch, "hold", swept_first)
+    with LocalStorage(tmp_path).create("a") as writer:
+        writer.write(b"whole")
+        scratch.sweep_folder(tmp_path)
+    assert read_tree(tmp_path) == {"a": b"whole"}
+
+
+def test_no_label_is_lost_where_an_append_is_a_seek_and_a_write(tmp_path, monkeypatch):
+    open_path = Path.open
+
+    def as_on_windows(path, mode="r", **options):
+        if mode != "ab":
+            return open_path(path, mode, **options)
+        path.touch()
+        file = open_path(path, "r+b", **options)
+        file.seek(0, os.SEEK_END)
+        time.sleep(0.001)
+        return file
+
+    monkeypatch.setattr(Path, "open", as_on_windows)
+    storage, names = LocalStorage(tmp_path), list(map(str, range(40)))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: storage.write(name, b"", {"name": name}), names))
+    assert [storage.label(name) for name in names] == [{"name": name} for name in names]
+
+
+def test_a_missing_drive_is_named(monkeypatch):
+    storage = LocalStorage("/out")
+    with monkeypatch.context() as patch, pytest.raises(InvalidNameError, match="no drive"):
+        patch.setattr(Path, "exists", lambda _: False)
+        storage.check()
+
+
+def test_a_file_that_windows_says_is_open_is_waited_for_and_then_named(tmp_path, monkeypatch):
+    replace, in_use = Path.replace, PermissionError(errno.EACCES, "Access is denied")
+    in_use.winerror, refusals = 32, [1]
+
+    def as_on_windows(path, target):
+        if refusals and refusals.pop():
+            raise in_use
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    LocalStorage(tmp_path).write("a", b"first")
+    refusals += [1] * 100
+    monkeypatch.setattr(scratch, "HELD_OPEN_SECONDS", 0)
+    with pytest.raises(StorageDeniedError, match="open in another program"):
+        LocalStorage(tmp_path).write("a", b"second")
+    assert read_tree(tmp_path) == {"a": b"first"}
+
+
+def test_a_result_that_outgrows_the_disk_is_no_outage(tmp_path):
+    with exfat_disk(tmp_path) as card:
+        with pytest.raises(DoesNotFitError), LocalStorage(card).scratch("mosaic.tif") as partial:
+            partial.path.write_bytes(bytes(20 * 1024**2))
+        assert list(card.iterdir()) == []

@@ -76,3 +76,10 @@ def test_a_download_resumes_after_a_restart_unless_the_object_changed(monkeypatc
             assert start + same.read() == data
             with pytest.raises(StorageUnavailableError):
                 changed.read()
+
+
+def test_a_name_that_the_server_refuses_is_that_files_fault(minio):
+    storage = open_storage(minio.new_bucket())
+    for call in (storage.stat, lambda name: storage.write(name, b"1")):
+        with pytest.raises(InvalidNameError):
+            call(" ./a.jpg")

@@ -1,1 +1,1 @@
-"""Mirrors a tree of files, dehazing its pictures. Folder runs and jobs share the code for each file."""
+"""Dehazes the pictures in a tree, and copies the rest. Folder runs and jobs share the code for each file."""

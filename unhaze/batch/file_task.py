@@ -2,23 +2,28 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 from unhaze import formats
 from unhaze.batch.budget import LARGE_FILE_BYTES, PixelBudget
 from unhaze.batch.estimates import Steadied
 from unhaze.batch.names import described_raster, is_gis_sidecar, is_system_file, promises_picture
 from unhaze.batch.outputs import Output, digest
+from unhaze.batch.pairing import Pairing
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
-from unhaze.errors import ModelError, ModelOutputError, TemporaryError, UnhazeError, UnknownModelError
+from unhaze.errors import UnhazeError, is_fault_of_file
 from unhaze.flights.frame_estimate import unpack_field
 from unhaze.formats import sidecars
 from unhaze.pipeline import Dehazer
 from unhaze.storage import Label, Reader, Storage
 from unhaze.storage.base import CHUNK_BYTES
+from unhaze.storage.errors import OutputAppearedError, SourceChangedError
+from unhaze.storage.scratch import ORDINARY, PartialFile
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +36,7 @@ _SIDECAR = ("sidecar", "not a format that unhaze dehazes")
 
 @dataclass(frozen=True)
 class FileTask:
-    """One file to mirror. It can be pickled, and the process that gets it needs nothing but a dehazer.
+    """One file to dehaze or copy. The process that gets it needs nothing but a dehazer.
 
     `output_name` is for a file that was asked for by name, or a sidecar that goes with one.
     """
@@ -62,12 +67,13 @@ def produce_output(task: FileTask, dehazer: Dehazer, budget: PixelBudget) -> Fil
         if not task.asked_for and is_system_file(task.name):
             result = FileResult(task.name, "skipped", "system_file", "a system file")
         else:
-            result = _Mirror(task, dehazer, budget).run()
-    except ModelOutputError as error:
-        result = FileResult.failure(task.name, error)
-    except (TemporaryError, UnknownModelError, ModelError):
-        raise
+            try:
+                result = _Attempt(task, dehazer, budget).run()
+            except OutputAppearedError:  # perhaps from another worker with this task, which a new look shows
+                result = _Attempt(task, dehazer, budget).run()
     except UnhazeError as error:
+        if not is_fault_of_file(error):
+            raise
         result = FileResult.failure(task.name, error)
     except Exception as error:  # one file's surprise must not end the batch
         log.exception("unexpected error", extra={"file": task.name})
@@ -87,12 +93,11 @@ class Finished:
 def find_finished(task: FileTask, dehazer: Dehazer, budget: PixelBudget) -> Finished | None:
     """What an earlier run made of a frame, without estimating it. Raises what `produce_output` does."""
     try:
-        mirror = _Mirror(task, dehazer, budget) if task.destination.stat(task.target) else None
-    except (TemporaryError, UnknownModelError, ModelError):
-        raise
-    except UnhazeError:
+        label = _Attempt(task, dehazer, budget).earlier() if task.destination.stat(task.target) else None
+    except UnhazeError as error:
+        if not is_fault_of_file(error):
+            raise
         return None
-    label = mirror and mirror.earlier()
     if not label:
         return None
     return Finished(
@@ -100,24 +105,20 @@ def find_finished(task: FileTask, dehazer: Dehazer, budget: PixelBudget) -> Fini
     )
 
 
-class _Mirror:
+class _Attempt:
+    """One look at a source and its output, and the work that follows from it."""
+
     def __init__(self, task: FileTask, dehazer: Dehazer, budget: PixelBudget) -> None:
         self._task, self._dehazer, self._budget = task, dehazer, budget
-        model = dehazer.resolve(task.options)
-        self._options = replace(task.options, version=model.version)
+        self._model = dehazer.resolve(task.options)
         self._dehazes_video = task.options.video or task.asked_for
-        picture = (
-            f"{REVISION}/{model.name}/{model.version}/{model.digest[:32]}/{float(task.options.strength)}"
-        )
-        self._settings = {
-            "picture": picture,
-            "tiff": f"{picture}/bands={','.join(map(str, task.options.bands or ()))}",
-            "video": f"{picture}/video" if self._dehazes_video else _VIDEO_COPY,
-            "other": _PLAIN_COPY,
-        }
-        # Taken before the read: if the source changes in between, the next run sees that and does it again.
+        self._options = replace(task.options, version=self._model.version, video=self._dehazes_video)
+        # Taken before anything is read, to tell afterwards whether all of it was of one state.
+        self._source = task.source.stat(task.name)
+        self._permissions = self._source.permissions if self._source else ORDINARY
         self._fingerprint = task.source.fingerprint(task.name)
-        self._output = Output(task.destination, task.target, task.overwrite)
+        self._output = Output(task.destination, task.target, self._fingerprint, task.overwrite)
+        self._pairing = Pairing(task.source, task.name, task.destination, task.target, task.overwrite)
         # A field that was found for other content is of no use.
         fits = task.steadied and task.steadied.fingerprint == self._fingerprint
         self._flight = task.steadied.flight if task.steadied and fits else None
@@ -127,10 +128,14 @@ class _Mirror:
     def earlier(self) -> Label | None:
         """The output's label, if it was made from this source with these settings."""
         label = self._output.label
-        is_right = (
-            label and label["source"] == self._fingerprint and label["settings"] in self._settings.values()
-        )
-        return label if is_right else None
+        if not label or not self._output.is_from_source:
+            return None
+        copies = (_PLAIN_COPY,) if self._dehazes_video else (_PLAIN_COPY, _VIDEO_COPY)
+        return label if label["settings"] in (*copies, self._settings(label.get("kind", ""))) else None
+
+    def _settings(self, format: str) -> str:
+        model = self._model
+        return f"{REVISION}/{model.name}/{model.digest[:32]}/{self._options.key(format)}"
 
     def run(self) -> FileResult:
         task = self._task
@@ -146,28 +151,58 @@ class _Mirror:
         with task.source.open(task.name) as reader:
             head = b"" if promises_picture(task.name) else reader.read(formats.SNIFF_BYTES)
             if is_gis_sidecar(task.name):
-                return self._copy(head, reader, "other", *_SIDECAR)
+                return self._copy(head, reader, _PLAIN_COPY, *_SIDECAR)
             format = formats.identify(head, task.name)
             kind = format.name if format and format.streamed else None
             if kind == "video" and not self._dehazes_video:
-                return self._copy(head, reader, "video", "video", "videos are dehazed only on request")
+                return self._copy(head, reader, _VIDEO_COPY, "video", "videos are dehazed only on request")
             if kind and not self._field:
                 return self._stream(kind, head, reader)
             found = promises_picture(task.name) or format
             if not found and not task.asked_for:
-                return self._copy(head, reader, "other", *_SIDECAR)
+                return self._copy(head, reader, _PLAIN_COPY, *_SIDECAR)
             if format is formats.RAW:
-                return self._copy(head, reader, "other", Reason.RAW.value, Reason.RAW.text)
+                return self._copy(head, reader, _PLAIN_COPY, Reason.RAW.value, Reason.RAW.text)
             return self._dehaze(head, reader)
 
-    def _origin(self, kind: str) -> dict[str, str | None]:
-        origin = {"source": self._fingerprint, "settings": self._settings.get(kind, kind)}
-        return origin | {"flight": self._flight, "field": self._field_hash}
-
-    def _copy(self, head: bytes, reader: Reader, kind: str, code: str, message: str) -> FileResult:
+    def _copy(self, head: bytes, reader: Reader, settings: str, code: str, message: str) -> FileResult:
         """Stream a file across unread, whatever its size."""
         result = FileResult(self._task.name, "copied", code, message, size=reader.size)
-        return self._output.write(result, chain([head], reader), **self._origin(kind))
+        return self._put(result, chain([head], reader), settings=settings)
+
+    def _put(
+        self, result: FileResult, content: Iterable[bytes] | PartialFile, kind: str = "", settings: str = ""
+    ) -> FileResult:
+        """Write a picture or video whose format is `kind`, or else a copy with its `settings`."""
+        origin: dict[str, Any] = {"kind": kind, "settings": settings or self._settings(kind)}
+        origin |= {"flight": self._flight, "field": self._field_hash}
+        stale, notes = [], []
+        if not self._output.is_protected:
+            if result.code == Reason.MASK.value or not kind:
+                self._pairing.check_sidecar(self._output)
+            if kind not in ("", "video"):
+                stale = self._pairing.stale_sidecars(self._output, result)
+
+        def before_placing() -> None:
+            self._check_source(by_content=isinstance(content, PartialFile))
+            notes.extend(self._pairing.clear(stale))
+
+        if isinstance(content, PartialFile):
+            result = self._output.adopt(result, content, origin, before_placing)
+        else:
+            result = self._output.write(result, content, origin, before_placing, self._permissions)
+        if not notes:
+            return result
+        message = "; ".join(filter(None, [result.message, *notes]))
+        return replace(result, code=result.code or "sidecar_set_aside", message=message)
+
+    def _check_source(self, by_content: bool) -> None:
+        """`by_content` is for long work, as FAT's clock is coarse and a mapped write may not move any."""
+        source, name = self._task.source, self._task.name
+        now = source.stat(name)
+        is_same = now and self._source and now.stamp == self._source.stamp
+        if not is_same or (by_content and source.fingerprint(name) != self._fingerprint):
+            raise SourceChangedError("it changed while it was being read, so nothing was written")
 
     def _dehaze(self, head: bytes, reader: Reader) -> FileResult:
         name, dehazer = self._task.name, self._dehazer
@@ -179,29 +214,30 @@ class _Mirror:
             output = dehazer.process(data, name, self._options, field)
             end_turn()
             result = FileResult.of(name, output.report, len(output.data), steadied=field is not None)
-            kind = "tiff" if output.report.format == "tiff" else "picture"
-            return self._output.write(result, [output.data], **self._origin(kind))
+            return self._put(result, [output.data], output.report.format)
 
     def _stream(self, kind: str, head: bytes, reader: Reader) -> FileResult:
         """A TIFF or a video goes from one path to another, piece by piece."""
         task, dehazer, budget = self._task, self._dehazer, self._budget
         with (
             task.source.local_copy(task.name, chain([head], reader)) as source,
-            task.destination.scratch(task.target) as target,
+            task.destination.scratch(task.target, self._permissions) as partial,
         ):
             pixels = dehazer.probe_path(source, task.name, self._options).pixels
             # Small TIFFs come in numbers, and so use the cores side by side.
             is_small = kind == "tiff" and reader.size <= LARGE_FILE_BYTES and not task.asked_for
             with budget.long_turn(pixels) as give_way:
                 threads = 1 if is_small else budget.slots
-                report = dehazer.process_path(source, target, task.name, self._options, threads, give_way)
+                report = dehazer.process_path(
+                    source, partial.path, task.name, self._options, threads, give_way
+                )
             if not report.reason:
-                result = FileResult.of(task.name, report, target.stat().st_size)
-                return self._output.adopt(result, target, **self._origin(kind))
+                result = FileResult.of(task.name, report, partial.path.stat().st_size)
+                return self._put(result, partial, kind)
             with source.open("rb") as file:
                 chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
                 result = FileResult.of(task.name, report, reader.size)
-                return self._output.write(result, chunks, **self._origin(kind))
+                return self._put(result, chunks, kind)
 
     def _describes_changed_raster(self) -> bool:
         """Batches do a raster before the files that describe it, so its output says what became of it."""
@@ -216,10 +252,11 @@ class _Mirror:
         """Drop overviews and statistics that would show the raster as it was."""
         task = self._task
         if sidecars.pyramid_of(task.name):
-            self._output.withdraw()
+            if self._output.is_from_source:  # any other was dealt with when its raster was written
+                task.destination.delete(task.target)
             return FileResult(task.name, "skipped", "stale_overviews", "overviews of the hazy picture")
         label = self._output.label
-        if label and (label["source"], label["settings"]) == (self._fingerprint, _FRESHENED):
+        if label and self._output.is_from_source and label["settings"] == _FRESHENED:
             return FileResult(task.name, resumed=True, **label["result"])
         with task.source.open(task.name) as reader:
             self._dehazer.limits.check_bytes(reader.size)
@@ -227,4 +264,4 @@ class _Mirror:
         after = sidecars.without_statistics(before)
         why = _SIDECAR if after == before else ("stale_statistics", "less its statistics")
         result = FileResult(task.name, "copied", *why, size=len(after))
-        return self._output.write(result, [after], **self._origin(_FRESHENED))
+        return self._put(result, [after], settings=_FRESHENED)

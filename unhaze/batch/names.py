@@ -1,17 +1,19 @@
 """What a file's name alone says about its part in a batch."""
 
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 from unhaze import formats
 from unhaze.flights.order import MAX_FRAMES, name_order
 from unhaze.formats import sidecars
-from unhaze.storage.atomic import is_partial
 from unhaze.storage.labels import JOURNAL_NAME
+from unhaze.storage.scratch import is_partial
 
 _SYSTEM_NAMES = frozenset(
     {JOURNAL_NAME, ".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".trashes"}
     | {".spotlight-v100", ".fseventsd", ".temporaryitems", "$recycle.bin", "system volume information"}
 )
+_FLIGHT_LOGS = (".mrk", ".obs", ".nav", ".rtk", "/geo.txt", "/gcp_list.txt")
 
 
 def is_system_file(name: str) -> bool:
@@ -35,6 +37,25 @@ def may_be_frame(name: str) -> bool:
 def described_raster(name: str) -> str | None:
     """The raster whose overviews or statistics this file holds, and which must therefore be done first."""
     return sidecars.pyramid_of(name) or sidecars.auxiliary_of(name)
+
+
+def pictures_of(sidecar: str) -> list[str]:
+    """The names that the picture or video could have which this file goes with."""
+    if raster := described_raster(sidecar):
+        return [raster]
+    if is_gis_sidecar(sidecar):
+        return [sidecar[:-4]]
+    stem = sidecar.removesuffix(PurePosixPath(sidecar).suffix)
+    for ending in ("_mask", "_rpc"):
+        stem = stem[: -len(ending)] if stem.lower().endswith(ending) else stem
+    suffixes = " ".join(format.suffixes for format in formats.FORMATS if format.source).split()
+    names = (stem + spelling for suffix in suffixes for spelling in (suffix, suffix.upper()))
+    return [name for name in names if name.lower() != sidecar.lower()]
+
+
+def is_flight_log(name: str) -> bool:
+    """Whether it gives the positions of all the frames in its folder."""
+    return f"/{name}".lower().endswith(_FLIGHT_LOGS)
 
 
 def is_gis_sidecar(name: str) -> bool:

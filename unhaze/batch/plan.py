@@ -2,17 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from unhaze.batch.names import is_system_file
-from unhaze.errors import InputError
 from unhaze.storage import (
     Entry,
     InvalidNameError,
+    InvalidPathError,
     LocalStorage,
     Storage,
     is_s3,
@@ -20,6 +18,8 @@ from unhaze.storage import (
     overlap,
     split_s3,
 )
+from unhaze.storage.guard import guard_sources, guard_spellings, guard_trees, nested
+from unhaze.storage.names import is_name
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _SUFFIX_FORMATS = {
@@ -37,12 +37,6 @@ _WORLD_FILES: dict[str | None, tuple[str, ...]] = {
 }
 
 
-class InvalidPathError(InputError):
-    """The source and the destination do not make a run."""
-
-    code = "invalid_path"
-
-
 @dataclass(frozen=True)
 class Plan:
     """`folders` are those of a local source, empty ones included.
@@ -57,16 +51,22 @@ class Plan:
     asked_for: str | None = None
     renamed: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The output's name for each source that can have one."""
+        names = (entry.name for entry in self.files if self.asked_for or not is_system_file(entry.name))
+        return {name: self.renamed.get(name, name) for name in names}
+
 
 def make_plan(src: str, dst: str) -> Plan:
-    """Plan for two files, a file into a folder, or two trees. Raises InvalidPathError or StorageError."""
+    """Plan for two files, a file into a folder, or two trees. Raises InputError or StorageError."""
     for location in (src, dst):
         if not location or (_URL.match(location) and not is_s3(location)):
             raise InvalidPathError(f"{location!r} is neither a path nor an s3:// URL")
     plan = _plan_file(src, dst) if _is_file(src) else _plan_tree(src, dst)
     plan.destination.check()
-    if isinstance(plan.source, LocalStorage) and isinstance(plan.destination, LocalStorage):
-        _guard_sources(plan, plan.source, plan.destination)
+    if isinstance(plan.destination, LocalStorage):
+        _guard(plan, plan.destination.root)
     return plan
 
 
@@ -126,12 +126,9 @@ def _georeferencing(name: str, format: str | None) -> list[str]:
 def _plan_tree(src: str, dst: str) -> Plan:
     source, destination = open_storage(src), open_storage(dst)
     if is_s3(src) and is_s3(dst) and overlap(src, dst):
-        raise _nested(src, dst)
+        raise nested(src, dst)
     if not is_s3(src) and not is_s3(dst):
-        # Said before a walk that could be long. The guard finds the same when the paths hide it.
-        first, second = Path(source.location), Path(destination.location)
-        if first.is_relative_to(second) or second.is_relative_to(first):
-            raise _nested(src, dst)
+        guard_trees(Path(src), Path(dst))  # before a walk that could be long
     entries = list(source.walk() if isinstance(source, LocalStorage) else source.list())
     folders = tuple(entry.name[:-1] for entry in entries if entry.name.endswith("/") and not is_s3(src))
     files = [entry for entry in entries if is_s3(src) or not entry.name.endswith("/")]
@@ -140,53 +137,14 @@ def _plan_tree(src: str, dst: str) -> Plan:
     return Plan(source, destination, files, tuple(name for name in folders if not is_system_file(name)))
 
 
-def _nested(src: str, dst: str) -> InvalidPathError:
-    return InvalidPathError(
-        f"{src} and {dst} are the same, or one is inside the other, so outputs could be taken for sources "
-        "or written over them: choose a destination beside the source"
-    )
-
-
-def _guard_sources(plan: Plan, source: LocalStorage, destination: LocalStorage) -> None:
-    """Compares what paths lead to, not their text, to see through links, bind mounts and folded case."""
-    identity = cache(_identity)
-
-    @cache
-    def ancestry(folder: Path) -> frozenset[object]:
-        return frozenset(map(identity, (folder, *folder.parents)))
-
-    def place(path: Path) -> tuple[object, object]:
-        # With its folder, as a hard link elsewhere is safe: a rename leaves the other name's content alone.
-        return identity(path.parent), identity(path)
-
-    single = plan.asked_for is not None
-    names = [entry.name for entry in plan.files if single or not is_system_file(entry.name)]
-    source_places = set()
-    for name, path in _resolved(source, names):
-        source_places.add(place(path))
-        if not single and identity(destination.root) in ancestry(path.parent):
-            raise InvalidPathError(f"{source.root / name} leads into the destination, to {path}")
-
-    source_folders = (
-        set() if single else {identity(path) for _, path in _resolved(source, ["", *plan.folders])}
-    )
-    taken: dict[Path, str] = {}
-    for name, path in _resolved(destination, [plan.renamed.get(name, name) for name in names]):
-        if place(path) in source_places or source_folders & ancestry(path.parent):
-            raise InvalidPathError(
-                f"{destination.root / name} leads to {path}, and a source is never changed"
-            )
-        if taken.setdefault(path, name) != name:
-            raise InvalidPathError(f"links in the destination make {taken[path]} and {name} the same file")
-
-
-def _resolved(storage: LocalStorage, names: Iterable[str]) -> Iterator[tuple[str, Path]]:
-    return ((name, Path(os.path.realpath(storage.root / name))) for name in names)
-
-
-def _identity(path: Path) -> object:
-    with suppress(OSError):
-        status = path.stat()
-        if status.st_ino:  # some network file systems number nothing
-            return status.st_dev, status.st_ino
-    return path
+def _guard(plan: Plan, destination: Path) -> None:
+    outputs, sources, folders = plan.outputs, [], []
+    if isinstance(plan.source, LocalStorage):
+        root = plan.source.root
+        sources = [root / name for name in outputs]
+        if not plan.asked_for:
+            folders = [root, *(root / name for name in plan.folders)]
+            guard_trees(root, destination, sources)
+    names = [name for name in outputs.values() if is_name(name)]  # any other key of S3's fails by itself
+    guard_sources(sources, (destination / name for name in names), folders)
+    guard_spellings(destination, names)

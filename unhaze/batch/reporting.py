@@ -1,17 +1,21 @@
 """Gathers a run's flight report as the run goes."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from unhaze.batch.plan import InvalidPathError, Plan
+from unhaze.batch.plan import Plan
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
+from unhaze.errors import OutputExistsError
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.report import OPENING, Row, before_and_after, render
 from unhaze.formats.exif import Capture
-from unhaze.storage import LocalStorage, is_s3
+from unhaze.storage import InvalidPathError, LocalStorage, StorageError, is_s3
 from unhaze.storage.atomic import open_atomic
 from unhaze.storage.errors import from_os_errors
+from unhaze.storage.guard import guard_sources
+from unhaze.storage.scratch import ORDINARY, Permissions
 
 
 class RunReport:
@@ -28,44 +32,54 @@ class RunReport:
         self._results: dict[str, FileResult] = {}
         self._captures: dict[str, Capture] = {}
         self._previews: dict[str, tuple[bytes, bytes]] = {}
-        self._check(overwrite)
+        self._overwrite = overwrite
+        self._check_place()
+        self._check_replaceable()
 
     def add_result(self, result: FileResult) -> None:
         self._results[result.name] = result
 
-    def add_frame(self, name: str, sighting: FrameEstimate, field: bytes | None) -> None:
-        self._captures[name] = sighting.capture
-        self._previews[name] = before_and_after(sighting, field, self._options.strength)
+    def add_frame(self, name: str, frame: FrameEstimate, field: bytes | None) -> None:
+        self._captures[name] = frame.capture
+        self._previews[name] = before_and_after(frame, field, self._options.strength)
 
     def write(self) -> None:
-        """Raises StorageError."""
+        """Raises StorageError, or InvalidPathError if another file has taken its name meanwhile."""
+        self._check_replaceable()
         names = (entry.name for entry in self._plan.files)
         rows = (Row(name, self._results.get(name), self._captures.get(name, Capture())) for name in names)
         # Only the folder's own name, as a report is passed around.
         title = self._plan.asked_for or Path(self._plan.source.location).name
         with from_os_errors(str(self._path)):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with open_atomic(self._path) as file:
+            with open_atomic(self._path, self._permissions()) as file:
                 file.writelines(render(title, self._options, rows, self._previews.get))
 
-    def _check(self, overwrite: bool) -> None:
+    def _permissions(self) -> Permissions:
+        """It shows the frames, so it is no more readable than any of them."""
+        permissions = ORDINARY
+        for name in self._previews if isinstance(self._plan.source, LocalStorage) else ():
+            with suppress(StorageError):
+                permissions &= entry.permissions if (entry := self._plan.source.stat(name)) else ORDINARY
+        return permissions
+
+    def _check_place(self) -> None:
         path, plan = self._path, self._plan
         LocalStorage(path.parent).check()
-        names = [entry.name for entry in plan.files]
-        for storage, taken in (
-            (plan.source, names),
-            (plan.destination, [plan.renamed.get(n, n) for n in names]),
-        ):
-            if isinstance(storage, LocalStorage) and any(
-                os.path.realpath(storage.root / n) == str(path) for n in taken
-            ):
-                raise InvalidPathError(f"the report would replace {path}, which is a source or an output")
-        if (
-            isinstance(plan.source, LocalStorage)
-            and not plan.asked_for
-            and path.is_relative_to(plan.source.root)
-        ):
-            raise InvalidPathError(f"the report {path} would be inside the source, which is never changed")
+        taken: list[Path] = []
+        for storage, names in ((plan.source, plan.outputs.keys()), (plan.destination, plan.outputs.values())):
+            if isinstance(storage, LocalStorage):
+                taken += (storage.root / name for name in names)
+        is_tree = isinstance(plan.source, LocalStorage) and not plan.asked_for
+        try:
+            guard_sources(taken, [path], [Path(plan.source.location)] if is_tree else [])
+        except OutputExistsError as error:
+            raise InvalidPathError(
+                f"the report {path} would replace a source or an output, or be inside the source"
+            ) from error
+
+    def _check_replaceable(self) -> None:
+        path, overwrite = self._path, self._overwrite
         with from_os_errors(str(path)):
             if not path.exists():
                 return

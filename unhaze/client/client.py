@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,12 @@ from unhaze.client import transfers
 from unhaze.client.connection import Connection, given
 from unhaze.client.records import Dehazed, Item, Job
 from unhaze.client.transfers import Progress, job_path
-from unhaze.core.options import DEFAULT_MODEL
+from unhaze.core.options import Options
 from unhaze.errors import InvalidOptionError, OutputExistsError
-from unhaze.storage import LocalStorage, check_portable_name, is_s3
+from unhaze.storage import Entry, LocalStorage, check_portable_name, is_s3
+from unhaze.storage.errors import from_os_errors
+from unhaze.storage.guard import guard_sources
+from unhaze.storage.single_output import open_output
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -25,10 +28,14 @@ class Client:
 
     While the gateway is busy or away, a call is tried again for up to `patience` seconds. Every method
     raises ServerError, whose `code` is the server's; those that touch local files, StorageError too.
+    `options` are the fields of `Options`, and a wrong one raises InvalidOptionError.
     """
 
     def __init__(self, url: str = DEFAULT_URL, api_key: str | None = None, *, patience: float = 120) -> None:
         self._connection = Connection(url, api_key, patience)
+        self._sources: dict[
+            str, dict[str, Path]
+        ] = {}  # what each job uploaded, which no download may replace
 
     def close(self) -> None:
         self._connection.close()
@@ -42,35 +49,20 @@ class Client:
     def models(self) -> list[dict[str, Any]]:
         return self._connection.json("GET", "/v1/models")["models"]
 
-    def dehaze(
-        self,
-        picture: bytes,
-        model: str = DEFAULT_MODEL,
-        strength: float = 1.0,
-        name: str = "the picture",
-        bands: Sequence[int] | None = None,
-    ) -> Dehazed:
+    def dehaze(self, picture: bytes, *, name: str = "the picture", **options: Any) -> Dehazed:
         """Dehazes an encoded file. `name` is for messages, and tells masks (`*_mask.*`) apart."""
-        query = given(model=model, strength=strength, name=name, bands=_as_text(bands))
+        query = {"name": name, **_chosen(options)}
         response = self._connection.call("POST", "/v1/dehaze", params=query, content=picture)
         return Dehazed.of(response.content, response.headers)
 
     def dehaze_file(
-        self,
-        src: PathLike,
-        dst: PathLike,
-        model: str = DEFAULT_MODEL,
-        strength: float = 1.0,
-        overwrite: bool = False,
-        bands: Sequence[int] | None = None,
+        self, src: PathLike, dst: PathLike, *, overwrite: bool = False, **options: Any
     ) -> Dehazed:
         """Raises OutputExistsError if `dst` is the source, or exists and `overwrite` is not set."""
         src, dst = Path(src), Path(dst)
-        picture = LocalStorage(src.parent).read(src.name)
-        if dst.exists() and (not overwrite or dst.samefile(src)):
-            raise OutputExistsError(f"{dst} is the source" if dst.samefile(src) else f"{dst} exists")
-        result = self.dehaze(picture, model, strength, src.name, bands)
-        LocalStorage(dst.parent).write(dst.name, result.data)
+        with from_os_errors(f"{src} to {dst}"), open_output(src, dst, overwrite) as output:
+            result = self.dehaze(LocalStorage(src.parent).read(src.name), name=src.name, **options)
+            output.write(result.data)
         return result
 
     def submit(
@@ -78,16 +70,13 @@ class Client:
         source: PathLike,
         destination: str | None = None,
         *,
-        model: str = DEFAULT_MODEL,
-        strength: float = 1.0,
-        bands: Sequence[int] | None = None,
-        video: bool = False,
         independent: bool = False,
         overwrite: bool = False,
         name: str | None = None,
         webhook: str | None = None,
         idempotency_key: str | None = None,
         progress: Progress | None = None,
+        **options: Any,
     ) -> Job:
         """Starts a job on a local file or folder, which is uploaded, or on an s3:// prefix.
 
@@ -96,25 +85,20 @@ class Client:
         Repeating a call with its `idempotency_key` gives the same job, and uploads only what is missing.
         `progress` counts bytes sent.
         """
-        request = given(model=model, strength=strength, name=name, webhook=webhook)
-        request |= given(destination=destination, overwrite=overwrite)
-        request |= given(bands=_as_text(bands), video=video, independent=independent)
+        request = given(name=name, webhook=webhook, destination=destination, **_chosen(options))
+        request |= {"overwrite": overwrite, "independent": independent}
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         if is_s3(os.fspath(source)):
             request["source"] = source
             return Job.of(self._connection.json("POST", "/v1/jobs", json=request, headers=headers))
         path = Path(os.path.abspath(source))  # noqa: PTH100 (resolving a link would change the name)
-        folder = LocalStorage(path if path.is_dir() else path.parent)
-        entries = list(folder.list() if path.is_dir() else filter(None, [folder.stat(path.name)]))
-        if not entries:
-            raise InvalidOptionError(
-                f"{source} holds no files" if path.exists() else f"{source} does not exist"
-            )
+        folder, entries = files_to_upload(path)
         uploads = [{"name": check_portable_name(entry.name), "size": entry.size} for entry in entries]
         request = {"name": path.name[:200], "uploads": uploads} | request
         if not path.is_dir():  # a video that is named by itself is meant, as in `unhaze run`
             request["video"] = True
         job = self._connection.json("POST", "/v1/jobs", json=request, headers=headers)
+        self._sources[job["id"]] = {entry.name: folder.root / entry.name for entry in entries}
         if not job["awaiting_uploads"]:
             return Job.of(job)
         transfers.upload(self._connection, job, folder, progress)
@@ -158,39 +142,52 @@ class Client:
     def delete(self, job_id: str) -> None:
         """Removes the job, its uploads and its results, but nothing under your own s3:// prefixes."""
         self._connection.call("DELETE", job_path(job_id))
+        self._sources.pop(job_id, None)
 
     def download(
         self, job_id: str, folder: PathLike, overwrite: bool = False, progress: Progress | None = None
     ) -> list[Path]:
-        """Mirrors the results that are ready into `folder`, and returns their paths. `progress` counts files.
+        """Saves the results that are ready in `folder`, and returns their paths. `progress` counts files.
 
-        Raises OutputExistsError at a file that is there with other content, unless `overwrite` is set.
+        Before it writes anything, it raises OutputExistsError if a file is there with other content and
+        `overwrite` is not set, or if a result would replace what this client uploaded.
         """
-        names = [item.name for item in self.items(job_id) if item.status in ("dehazed", "copied")]
-        transfers.download(self._connection, job_id, names, LocalStorage(folder), overwrite, progress)
+        ready = (item for item in self.items(job_id) if item.status in ("dehazed", "copied"))
+        names = {item.name: item.code not in ("sidecar", "video", "raw") for item in ready}
+        storage, sources = LocalStorage(folder), self._sources.get(job_id)
+        transfers.download(self._connection, job_id, names, storage, overwrite, progress, sources)
         return [Path(folder, name) for name in names]
 
     def download_archive(self, job_id: str, path: PathLike, overwrite: bool = False) -> None:
         """Saves a finished job's results as one zip. Raises OutputExistsError."""
-        self._save(job_path(job_id, "archive"), Path(path), overwrite)
+        self._save(job_id, "archive", Path(path), overwrite)
 
     def download_report(self, job_id: str, path: PathLike, overwrite: bool = False) -> None:
         """Saves a job's flight report, as it is now, as one HTML file. Raises OutputExistsError."""
-        self._save(job_path(job_id, "report"), Path(path), overwrite)
+        self._save(job_id, "report", Path(path), overwrite)
 
-    def _save(self, route: str, path: Path, overwrite: bool) -> None:
-        if path.exists() and not overwrite:
-            raise OutputExistsError(f"{path} exists")
-
-        def attempt() -> None:
-            with self._connection.open("GET", route) as response:
-                transfers.save(response, LocalStorage(path.parent), path.name)
-
-        self._connection.persist(attempt)
+    def _save(self, job_id: str, what: str, path: Path, overwrite: bool) -> None:
+        sources = self._sources.get(job_id, {}).values()
+        guard_sources(sources, [path])
+        if os.path.lexists(path) and not overwrite:
+            raise OutputExistsError(f"{path} exists: choose another name, or overwrite")
+        folder, permissions = LocalStorage(path.parent), transfers.permissions_of(sources)
+        transfers.save(self._connection, job_path(job_id, what), folder, path.name, overwrite, permissions)
 
     def _act(self, job_id: str, action: str) -> Job:
         return Job.of(self._connection.json("POST", job_path(job_id, action)))
 
 
-def _as_text(bands: Sequence[int] | None) -> str | None:
-    return None if bands is None else ",".join(map(str, bands))
+def files_to_upload(path: Path) -> tuple[LocalStorage, list[Entry]]:
+    """A folder and its files, or one file in its folder. Raises InvalidOptionError if there is none."""
+    folder = LocalStorage(path if path.is_dir() else path.parent)
+    entries = list(folder.list() if path.is_dir() else filter(None, [folder.stat(path.name)]))
+    if not entries:
+        raise InvalidOptionError(f"{path} holds no files" if path.exists() else f"{path} does not exist")
+    return folder, entries
+
+
+def _chosen(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults are not sent, so that a gateway need not know an option that is not used."""
+    chosen = Options.parse(options).chosen().items()
+    return {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in chosen}

@@ -1,13 +1,13 @@
 """Requests to the gateway: its key, its errors, and trying again while it is busy or away."""
 
-import random
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import httpx
 
+from unhaze.core.retry import retry
 from unhaze.errors import InputError, InvalidOptionError, TemporaryError, UnhazeError
 
 T = TypeVar("T")
@@ -31,8 +31,6 @@ class RejectedError(ServerError, InputError):
 
 class UnavailableError(ServerError, TemporaryError):
     """The server is busy or cannot be reached. It asked us to wait `retry_after` seconds."""
-
-    retry_after = 0.0
 
 
 class Connection:
@@ -73,20 +71,14 @@ class Connection:
             host = error.request.url.netloc.decode()
             raise UnavailableError(f"no answer from {host}: {str(error) or 'timed out'}") from error
 
-    def persist(self, attempt: Callable[[], T]) -> T:
+    def persist(self, attempt: Callable[[], T], stopping: threading.Event | None = None) -> T:
         """Calls `attempt`, which must be safe to repeat, until it succeeds or patience runs out."""
-        deadline = time.monotonic() + self._patience
-        pause = 0.25
-        while True:
-            try:
-                return attempt()
-            except UnavailableError as error:
-                wait = max(pause, error.retry_after) * random.uniform(1, 1.5)
-                # A server that has never answered is more likely a wrong address than an outage.
-                if not self._has_answered or time.monotonic() + wait > deadline:
-                    raise
-            time.sleep(wait)
-            pause = min(pause * 2, 5)
+
+        def hopeful(error: TemporaryError) -> bool:
+            # A server that has never answered is more likely a wrong address than an outage.
+            return self._has_answered and isinstance(error, UnavailableError)
+
+        return retry(attempt, self._patience, stopping, hopeful)
 
     def call(self, method: str, path: str, **request: Any) -> httpx.Response:
         """A request that is safe to repeat, with its whole response. Raises ServerError."""

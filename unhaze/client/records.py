@@ -1,9 +1,13 @@
 """What the gateway answers. docs/http.md says what each field means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
 from datetime import datetime
 from typing import Any
+
+from unhaze.core.options import DECLARED, Options
+
+_JobOptions: Any = make_dataclass("_JobOptions", DECLARED, frozen=True)
 
 
 @dataclass(frozen=True)
@@ -30,17 +34,14 @@ class Dehazed:
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(_JobOptions):
+    """It also has an attribute for each field of `Options`, such as `model`."""
+
     id: str
     name: str | None
     status: str
     stage: str
     awaiting_uploads: bool
-    model: str
-    version: int
-    strength: float
-    bands: list[int] | None
-    video: bool
     independent: bool
     source: str | None
     destination: str | None
@@ -57,7 +58,8 @@ class Job:
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> "Job":
-        return cls(**_known(cls, document))
+        defaults = {name: getattr(Options, name) for name in DECLARED}  # for what an older server lacks
+        return cls(**_known(cls, {**defaults, **document}))
 
     @property
     def finished(self) -> bool:

@@ -4,7 +4,9 @@ import os
 
 from unhaze.storage.base import Entry, Label, Reader, Storage, Writer
 from unhaze.storage.errors import (
+    DoesNotFitError,
     InvalidNameError,
+    InvalidPathError,
     MissingFileError,
     StorageDeniedError,
     StorageError,
@@ -14,8 +16,10 @@ from unhaze.storage.local import LocalStorage
 from unhaze.storage.names import check_name, check_portable_name, is_s3, is_within, overlap, split_s3
 
 __all__ = [
+    "DoesNotFitError",
     "Entry",
     "InvalidNameError",
+    "InvalidPathError",
     "Label",
     "LocalStorage",
     "MissingFileError",

@@ -1,39 +1,25 @@
 """Files that are whole or absent: written beside their place, flushed, then renamed."""
 
 import os
-import re
-import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-_PARTIAL_NAME = re.compile(r"\.unhaze-[0-9a-f]{16}\.part")
-
-
-def is_partial(name: str) -> bool:
-    """Whether this base name is an unfinished write's, which only a killed process leaves behind."""
-    return _PARTIAL_NAME.fullmatch(name) is not None
+from unhaze.storage.scratch import ORDINARY, PartialFile, Permissions
 
 
 @contextmanager
-def open_atomic(path: Path) -> Iterator[BinaryIO]:
+def open_atomic(path: Path, permissions: Permissions = ORDINARY) -> Iterator[BinaryIO]:
     """A file to write, which replaces `path` if the block ends without error. The folder must exist.
 
     After a power cut `path` is the old file or the new one; the folder itself is not flushed.
     """
-    # Not derived from the target's name, which may already be as long as the file system allows.
-    partial = path.with_name(f".unhaze-{secrets.token_hex(8)}.part")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
+    with PartialFile(path.parent, permissions) as partial:
+        yield partial.file
+        partial.flush()
+        partial.place(path)
 
 
 def write_atomic(path: Path, data: bytes) -> None:

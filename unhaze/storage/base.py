@@ -2,14 +2,14 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from unhaze.storage.errors import from_os_errors
-from unhaze.storage.scratch import scratch_file, sweep_folder
+from unhaze.storage.scratch import ORDINARY, PRIVATE, PartialFile, Permissions, sweep_folder
 
 CHUNK_BYTES = 1024**2
 
@@ -19,10 +19,16 @@ Label = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A file: its name relative to the storage, and its size in bytes."""
+    """A file: its name relative to the storage, and its size in bytes.
+
+    `stat` and `find` also give a `stamp`, which changes when the file is written, and the `permissions` for
+    what is made from it.
+    """
 
     name: str
     size: int
+    stamp: str = field(default="", compare=False, repr=False)
+    permissions: Permissions = field(default=ORDINARY, compare=False, repr=False)
 
 
 class Reader(ABC):
@@ -61,7 +67,7 @@ class Writer(ABC):
 
     @abstractmethod
     def commit(self) -> None:
-        """Put the file in place, over any of its name. If that fails, the write is aborted."""
+        """Put the file in place. If that fails, the write is aborted."""
 
     @abstractmethod
     def abort(self) -> None:
@@ -78,7 +84,7 @@ class Writer(ABC):
 
 
 class Storage(ABC):
-    """A tree of files. It can be pickled, so that another process reads and writes the same tree itself."""
+    """A tree of files. Another process opens the same tree by its `location`."""
 
     location: str
     """An absolute path or an s3:// URL, as `open_storage` takes."""
@@ -102,6 +108,10 @@ class Storage(ABC):
         """None if nothing has that name."""
 
     @abstractmethod
+    def find(self, names: Sequence[str]) -> Sequence[Entry]:
+        """Those of these files that exist. It is quick for names in one folder that begin alike."""
+
+    @abstractmethod
     def fingerprint(self, name: str) -> str:
         """A text that changes whenever the file's content does, whatever its size and times."""
 
@@ -113,8 +123,17 @@ class Storage(ABC):
     def open(self, name: str) -> Reader: ...
 
     @abstractmethod
-    def create(self, name: str, label: Label | None = None) -> Writer:
-        """Start a write in bounded memory. No crash can leave the file in place without its label."""
+    def create(
+        self,
+        name: str,
+        label: Label | None = None,
+        overwrite: bool = True,
+        permissions: Permissions = ORDINARY,
+    ) -> Writer:
+        """Start a write in bounded memory. No crash can leave the file in place without its label.
+
+        Without `overwrite`, the commit raises OutputAppearedError if the name is taken by then.
+        """
 
     @abstractmethod
     def delete(self, name: str) -> None:
@@ -136,27 +155,36 @@ class Storage(ABC):
         with self.create(name, label) as writer:
             writer.write(data)
 
+    def rename(self, name: str, new_name: str) -> None:
+        with self.open(name) as reader, self.create(new_name, overwrite=False) as writer:
+            for chunk in reader:
+                writer.write(chunk)
+        self.delete(name)
+
+    def check_room(self, name: str, size: int) -> None:  # noqa: B027 (a bucket cannot tell beforehand)
+        """Raises DoesNotFitError if the file will not fit though smaller ones would."""
+
     @contextmanager
-    def scratch(self, name: str) -> Iterator[Path]:
+    def scratch(self, name: str, permissions: Permissions = ORDINARY) -> Iterator[PartialFile]:
         """An empty file on this machine, to fill and `adopt` as `name`. An OSError becomes a StorageError."""
         folder = Path(tempfile.gettempdir())
-        sweep_folder(folder, grace=60)  # other workers make their files here at any moment
-        with from_os_errors(f"{name}, in {folder}"), scratch_file(folder, 0o600) as path:
-            yield path
+        sweep_folder(folder)
+        with from_os_errors(f"{name}, in {folder}"), PartialFile(folder, PRIVATE) as partial:
+            yield partial
 
-    def adopt(self, name: str, path: Path, label: Label) -> None:
+    def adopt(self, name: str, partial: PartialFile, label: Label, overwrite: bool = True) -> None:
         """Put the file from `scratch` in place, whole or not at all."""
-        with path.open("rb") as file, self.create(name, label) as writer:
+        with partial.path.open("rb") as file, self.create(name, label, overwrite) as writer:
             while chunk := file.read(CHUNK_BYTES):
                 writer.write(chunk)
 
     @contextmanager
     def local_copy(self, name: str, chunks: Iterable[bytes]) -> Iterator[Path]:
         """A path to read a file from. `chunks`, its content, is consumed only if it must be fetched."""
-        with self.scratch(name) as path:
-            with path.open("wb") as file:
-                file.writelines(chunks)
-            yield path
+        with self.scratch(name) as partial:
+            partial.file.writelines(chunks)
+            partial.file.flush()
+            yield partial.path
 
     def presign_upload(
         self, name: str, seconds: int, size: int | None = None, endpoint: str | None = None

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from unhaze.errors import InputError, TemporaryError, UnhazeError
+from unhaze.errors import InputError, OutputExistsError, TemporaryError, UnhazeError
 
 
 class StorageError(UnhazeError):
@@ -27,6 +27,29 @@ class InvalidNameError(StorageError, InputError):
     code = "invalid_name"
 
 
+class DoesNotFitError(StorageError):
+    """One file is too large for a store that still takes others."""
+
+    code = "does_not_fit"
+
+
+class SourceChangedError(StorageError):
+    """What was read may be part of one state of the file and part of another."""
+
+    code = "source_changed"
+
+
+class InvalidPathError(InputError):
+    """The source and the destination cannot be used together."""
+
+    code = "invalid_path"
+
+
+class OutputAppearedError(OutputExistsError):
+    def __init__(self, message: str = "another program wrote the output meanwhile, and it was kept") -> None:
+        super().__init__(message)
+
+
 class StorageUnavailableError(StorageError, TemporaryError):
     """The store is away, busy or full."""
 
@@ -35,6 +58,8 @@ class StorageUnavailableError(StorageError, TemporaryError):
 
 _ERRORS: dict[int | None, type[StorageError]] = {
     errno.ENOENT: MissingFileError,
+    errno.EFBIG: DoesNotFitError,
+    errno.EILSEQ: InvalidNameError,
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), StorageDeniedError),
     **dict.fromkeys((errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST), InvalidNameError),
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ESTALE), StorageUnavailableError),

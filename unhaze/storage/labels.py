@@ -16,11 +16,14 @@ from unhaze.storage.base import Label
 JOURNAL_NAME = ".unhaze-records.jsonl"
 FORMAT = 1
 
+# On Windows an append is a seek and then a write, between which another thread may come.
+_appending = threading.Lock()
+
 
 def record_label(path: Path, content_hash: str, label: Label) -> None:
     line = json.dumps({"format": FORMAT, "name": path.name, "xxh128": content_hash, "label": label})
     # One write, so that processes do not interleave. The newline comes first to end any torn line.
-    with path.with_name(JOURNAL_NAME).open("ab", buffering=0) as journal:
+    with _appending, path.with_name(JOURNAL_NAME).open("ab", buffering=0) as journal:
         journal.write(f"\n{line}".encode())
 
 

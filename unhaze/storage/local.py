@@ -1,28 +1,33 @@
 """Storage in a folder. Links are followed when reading; writing replaces a link, never its target."""
 
+import errno
 import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
 
-from unhaze.storage.atomic import flush_folder, is_partial, open_atomic
-from unhaze.storage.base import Entry, Label, Reader, Storage, Writer
+from unhaze.storage.atomic import flush_folder
+from unhaze.storage.base import CHUNK_BYTES, Entry, Label, Reader, Storage, Writer
 from unhaze.storage.errors import (
+    DoesNotFitError,
     InvalidNameError,
-    MissingFileError,
+    OutputAppearedError,
     StorageDeniedError,
     StorageError,
     StorageUnavailableError,
     from_os_errors,
 )
 from unhaze.storage.labels import JOURNAL_NAME, labels_by_hash, record_label
-from unhaze.storage.names import check_name
-from unhaze.storage.scratch import hold, scratch_file, sweep_folder
+from unhaze.storage.names import check_name, check_windows_name, long_windows_path
+from unhaze.storage.scratch import ORDINARY, PartialFile, Permissions, is_partial, sweep_folder
+
+# With less than this free, or a twentieth of a small disk, the disk is full and no one file is to blame.
+FULL_DISK_BYTES = 128 * 1024**2
 
 
 class LocalStorage(Storage):
@@ -35,16 +40,17 @@ class LocalStorage(Storage):
 
     def path(self, name: str) -> Path:
         path = self.root / check_name(name)
-        if sys.platform == "win32" and ("\\" in name or ":" in name):
-            raise InvalidNameError(f"{name!r} cannot be a file's name on Windows")
+        if sys.platform == "win32":
+            check_windows_name(name)
+            if len(str(path)) > 200:  # leaving room for the hidden files beside it
+                return Path(long_windows_path(str(path)))
         return path
 
     def child(self, prefix: str) -> "LocalStorage":
         return LocalStorage(self.path(prefix), durable=self.durable)
 
     def check(self) -> None:
-        with from_os_errors(self.location):
-            nearest = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
+        nearest = self._nearest()
         if not nearest.is_dir():
             raise InvalidNameError(f"{nearest} is not a folder")
         if not os.access(nearest, os.W_OK):
@@ -58,14 +64,24 @@ class LocalStorage(Storage):
         """As `list`, and each folder too, its name ending in a slash."""
         with from_os_errors(self.location):
             if self.root.exists():
-                yield from _walk(self.location, "", frozenset({self.location, *map(str, self.root.parents)}))
+                root = Path(long_windows_path(self.location)) if sys.platform == "win32" else self.root
+                yield from _walk(str(root), "", frozenset(map(str, (root, *root.parents))))
 
     def stat(self, name: str) -> Entry | None:
         with from_os_errors(name):
             try:
-                return Entry(name, self.path(name).stat().st_size)
+                status = self.path(name).stat()
             except (FileNotFoundError, NotADirectoryError):
                 return Entry(name, 0) if self.path(name).is_symlink() else None
+        return Entry(name, status.st_size, stamp_of(status), Permissions.of(status))
+
+    def find(self, names: Sequence[str]) -> Sequence[Entry]:
+        found = []
+        for name in names:
+            with suppress(InvalidNameError):  # too long to exist
+                if (entry := self.stat(name)) and self.path(name).is_file():
+                    found.append(entry)
+        return found
 
     def fingerprint(self, name: str) -> str:
         digest = xxhash.xxh3_128()
@@ -82,28 +98,88 @@ class LocalStorage(Storage):
     def open(self, name: str) -> Reader:
         return _FileReader(self.path(name), name)
 
-    def create(self, name: str, label: Label | None = None) -> Writer:
-        return _FileWriter(self.path(name), name, label, self.durable)
+    def create(
+        self,
+        name: str,
+        label: Label | None = None,
+        overwrite: bool = True,
+        permissions: Permissions = ORDINARY,
+    ) -> Writer:
+        return _FileWriter(self, name, self._begin(name, permissions), label, overwrite)
+
+    def rename(self, name: str, new_name: str) -> None:
+        with from_os_errors(name):
+            self.path(name).rename(self.path(new_name))
+
+    def check_room(self, name: str, size: int) -> None:
+        with from_os_errors(name):
+            disk = shutil.disk_usage(self._nearest(self.path(name).parent))
+        if size <= disk.free or not disk.total:  # some network disks say that they have no size
+            return
+        if size > disk.total or disk.free >= min(FULL_DISK_BYTES, disk.total // 20):
+            raise DoesNotFitError(f"{name}: it does not fit in the {disk.free / 1e6:,.0f} MB that are free")
 
     @contextmanager
     def local_copy(self, name: str, chunks: Iterable[bytes]) -> Iterator[Path]:
         yield self.path(name)
 
     @contextmanager
-    def scratch(self, name: str) -> Iterator[Path]:
-        with from_os_errors(name):
-            _make_way(self.path(name), name)
-            with scratch_file(self.path(name).parent) as path:
-                yield path
+    def scratch(self, name: str, permissions: Permissions = ORDINARY) -> Iterator[PartialFile]:
+        with from_os_errors(name), self._begin(name, permissions) as partial:
+            try:
+                yield partial
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    size = partial.path.stat().st_size
+                    partial.close()
+                    self.check_room(name, size + CHUNK_BYTES)
+                raise
 
-    def adopt(self, name: str, path: Path, label: Label) -> None:
+    def adopt(self, name: str, partial: PartialFile, label: Label, overwrite: bool = True) -> None:
+        content_hash = LocalStorage(partial.path.parent).fingerprint(partial.path.name)
+        self.place(name, partial, label, content_hash, overwrite)
+
+    def place(
+        self, name: str, partial: PartialFile, label: Label | None, content_hash: str, overwrite: bool
+    ) -> None:
+        """The last step of every write."""
+        path = self.path(name)
         with from_os_errors(name):
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-            record_label(self.path(name), LocalStorage(path.parent).fingerprint(path.name), label)
-            path.replace(self.path(name))
+            partial.flush()
+            try:
+                if label is not None:
+                    record_label(path, content_hash, label)
+                partial.place(path, overwrite)
+            except FileExistsError as error:
+                raise OutputAppearedError from error
+            except OSError as error:
+                if not partial.path.exists():
+                    raise StorageUnavailableError(f"{name}: removed while it was being written") from error
+                _blame_name(name, error)
+                raise
             if self.durable:
                 flush_folder(path.parent)
+
+    def _begin(self, name: str, permissions: Permissions) -> PartialFile:
+        path = self.path(name)
+        with from_os_errors(name):
+            if path.exists() and not path.is_file():  # renaming over /dev/null would replace it
+                raise InvalidNameError(f"{name}: a folder or a device has that name")
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                _blame_name(name, error)
+                raise
+            return PartialFile(path.parent, permissions)
+
+    def _nearest(self, folder: Path | None = None) -> Path:
+        """The folder, by default the root, or the nearest above it that exists."""
+        folder = folder or self.root
+        with from_os_errors(str(folder)):
+            for path in (folder, *folder.parents):
+                if path.exists():
+                    return path
+        raise InvalidNameError(f"{folder}: there is no drive {folder.anchor}")
 
     def delete(self, name: str) -> None:
         with from_os_errors(name):
@@ -116,6 +192,17 @@ class LocalStorage(Storage):
     def sweep(self) -> None:
         for folder, _, _ in os.walk(self.root):
             sweep_folder(Path(folder))
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Without the file's number, which some FUSE disks change at will."""
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
+
+
+def _blame_name(name: str, error: OSError) -> None:
+    """Asked to make `12:30.jpg`, exFAT under FUSE says that it is missing, and others that it is invalid."""
+    if error.errno in (errno.ENOENT, errno.EINVAL, errno.EILSEQ):
+        raise InvalidNameError(f"{name}: the destination's disk cannot hold this name") from error
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[Entry]:
@@ -166,39 +253,23 @@ class _FileReader(Reader):
 
 
 class _FileWriter(Writer):
-    def __init__(self, path: Path, name: str, label: Label | None, durable: bool) -> None:
-        self._path, self._name, self._label, self._durable = path, name, label, durable
+    def __init__(
+        self, storage: LocalStorage, name: str, partial: PartialFile, label: Label | None, overwrite: bool
+    ) -> None:
+        self._storage, self._name, self._partial = storage, name, partial
+        self._label, self._overwrite = label, overwrite
         self._digest = xxhash.xxh3_128()
-        self._pending = ExitStack()
-        with from_os_errors(name):
-            _make_way(path, name)
-            self._file = self._pending.enter_context(open_atomic(path))
-        with suppress(OSError):  # some network file systems have no locks
-            hold(self._file)
 
     def write(self, chunk: bytes) -> None:
         with from_os_errors(self._name):
-            self._file.write(chunk)
+            self._partial.file.write(chunk)
         if self._label is not None:
             self._digest.update(chunk)
 
     def commit(self) -> None:
-        try:
-            with from_os_errors(self._name):
-                with self._pending:
-                    if self._label is not None:
-                        record_label(self._path, self._digest.hexdigest(), self._label)
-                if self._durable:
-                    flush_folder(self._path.parent)
-        except MissingFileError as error:
-            raise StorageUnavailableError(f"{self._name}: removed while it was being written") from error
+        with self._partial:
+            content_hash = self._digest.hexdigest()
+            self._storage.place(self._name, self._partial, self._label, content_hash, self._overwrite)
 
     def abort(self) -> None:
-        with suppress(OSError), self._pending:
-            raise InterruptedError  # open_atomic drops its file when its block fails
-
-
-def _make_way(path: Path, name: str) -> None:
-    if path.exists() and not path.is_file():  # renaming over /dev/null would replace it
-        raise InvalidNameError(f"{name}: a folder or a device has that name")
-    path.parent.mkdir(parents=True, exist_ok=True)
+        self._partial.close()

@@ -6,14 +6,23 @@ from unhaze.storage.errors import InvalidNameError
 
 _S3_URL = re.compile(r"s3://([A-Za-z0-9][A-Za-z0-9._-]{1,254})(?:/(.*))?", re.DOTALL)
 _UNPORTABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]|^[A-Za-z]:")
+_NOT_ON_WINDOWS = re.compile(
+    r'[\x00-\x1f\\:*?"<>|]|[. ](/|$)|(^|/)(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *([./]|$)',
+    re.IGNORECASE,
+)
 # S3 allows a key 1,024 bytes, some of which the job's own prefix takes.
 MAX_NAME_BYTES = 768
 MAX_PART_BYTES = 255
 
 
+def is_name(name: str) -> bool:
+    """Whether it stays inside its folder."""
+    return "\0" not in name and not any(part in ("", ".", "..") for part in name.split("/"))
+
+
 def check_name(name: str) -> str:
     """Return `name` if it stays inside its folder. Raises InvalidNameError."""
-    if "\0" in name or any(part in ("", ".", "..") for part in name.split("/")):
+    if not is_name(name):
         raise InvalidNameError(f"{name!r} is not a relative path without empty, '.' or '..' parts")
     return name
 
@@ -29,6 +38,20 @@ def check_portable_name(name: str) -> str:
             f"{name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes, or has a part over {MAX_PART_BYTES}"
         )
     return name
+
+
+def check_windows_name(name: str) -> str:
+    """Windows would take these for a device, a hidden stream or another file. Raises InvalidNameError."""
+    if _NOT_ON_WINDOWS.search(name):
+        raise InvalidNameError(f"{name!r} cannot be a file's name on Windows")
+    return name
+
+
+def long_windows_path(path: str) -> str:
+    """The form of an absolute path that Windows takes beyond 260 characters."""
+    if path.startswith("\\\\?\\"):
+        return path
+    return f"\\\\?\\UNC{path[1:]}" if path.startswith("\\\\") else f"\\\\?\\{path}"
 
 
 def is_s3(location: str) -> bool:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
@@ -17,13 +17,16 @@ from urllib3.exceptions import HTTPError
 
 from unhaze.storage.base import Entry, Label, Reader, Storage, Writer
 from unhaze.storage.errors import (
+    DoesNotFitError,
     InvalidNameError,
     MissingFileError,
+    OutputAppearedError,
     StorageDeniedError,
     StorageError,
     StorageUnavailableError,
 )
 from unhaze.storage.names import check_name
+from unhaze.storage.scratch import ORDINARY, Permissions
 
 PAGE_KEYS = 1000
 PART_BYTES = 16 * 1024**2
@@ -43,9 +46,25 @@ _CONFIG = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
-_TEMPORARY_CODES = frozenset(
-    {"RequestTimeout", "ExpiredToken", "RequestTimeTooSkewed", "PreconditionFailed", "InternalError"}
-)
+_ERRORS: dict[str, type[StorageError]] = {
+    code: kind
+    for kind, codes in {
+        StorageUnavailableError: "RequestTimeout RequestTimeTooSkewed PreconditionFailed InternalError "
+        "OperationAborted NoSuchUpload BadDigest ExpiredToken TokenRefreshRequired "
+        "ThrottlingException KMS.ThrottlingException",
+        MissingFileError: "404 NoSuchKey",
+        InvalidNameError: "KeyTooLongError InvalidURI XMinioInvalidObjectName XMinioInvalidResourceName "
+        "XMinioObjectExistsAsDirectory",
+        DoesNotFitError: "413 EntityTooLarge MaxMessageLengthExceeded",
+        StorageError: "InvalidObjectState",
+    }.items()
+    for code in codes.split()
+}
+_CAUSES = {
+    **dict.fromkeys(("404", "NoSuchKey"), "no such object"),
+    **dict.fromkeys(("ExpiredToken", "TokenRefreshRequired"), "the AWS credentials have expired"),
+    "InvalidObjectState": "the object is archived, and must be restored before it can be read",
+}
 _TEMPORARY_FAULTS = (
     boto.ConnectionError,
     boto.HTTPClientError,
@@ -77,21 +96,28 @@ class S3Storage(Storage):
             self._client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, MaxKeys=1)
 
     def list(self, after: str = "") -> Iterator[Entry]:
-        for item in self._objects(after):
+        for item in self._objects(**({"StartAfter": self.prefix + after} if after else {})):
             if not (item["Key"].endswith("/") and item["Size"] == 0):  # a console's empty "folder"
                 yield Entry(item["Key"].removeprefix(self.prefix), item["Size"])
 
     def stat(self, name: str) -> Entry | None:
         with suppress(MissingFileError):
-            return Entry(name, self.call("head_object", name)["ContentLength"])
+            head = self._head(name)
+            return Entry(name, head["ContentLength"], head["ETag"])
         return None
 
+    def find(self, names: Sequence[str]) -> Sequence[Entry]:
+        wanted = {self.prefix + name: name for name in names}
+        start = os.path.commonprefix(list(wanted))  # noqa: RUF071 (by character, as S3 compares)
+        objects = self._objects(Prefix=start, Delimiter="/") if names else ()
+        return [Entry(wanted[o["Key"]], o["Size"], o["ETag"]) for o in objects if o["Key"] in wanted]
+
     def fingerprint(self, name: str) -> str:
-        return self.call("head_object", name)["ETag"].strip('"')
+        return self._head(name)["ETag"].strip('"')
 
     def label(self, name: str) -> Label | None:
         with suppress(MissingFileError, ValueError):
-            metadata = self.call("head_object", name)["Metadata"]
+            metadata = self._head(name)["Metadata"]
             label = json.loads({key.lower(): value for key, value in metadata.items()}.get(LABEL_KEY, ""))
             return label if isinstance(label, dict) else None
         return None
@@ -99,9 +125,15 @@ class S3Storage(Storage):
     def open(self, name: str) -> Reader:
         return _ObjectReader(self, name)
 
-    def create(self, name: str, label: Label | None = None) -> Writer:
+    def create(
+        self,
+        name: str,
+        label: Label | None = None,
+        overwrite: bool = True,
+        permissions: Permissions = ORDINARY,
+    ) -> Writer:
         self._key(name)
-        return _ObjectWriter(self, name, label)
+        return _ObjectWriter(self, name, label, overwrite)
 
     def delete(self, name: str) -> None:
         self.call("delete_object", name)
@@ -133,6 +165,15 @@ class S3Storage(Storage):
         with _translated(name):
             return getattr(self._client, operation)(Bucket=self.bucket, Key=self._key(name), **arguments)
 
+    def _head(self, name: str) -> dict[str, Any]:
+        try:
+            return self.call("head_object", name)
+        except StorageError as error:
+            # The answer to a HEAD has no body, so an expired token and a bad name are both "Bad Request".
+            if type(error) is StorageError:
+                self.call("get_object", name)["Body"].close()
+            raise
+
     def _key(self, name: str) -> str:
         key = self.prefix + check_name(name)
         with suppress(UnicodeEncodeError):
@@ -140,12 +181,11 @@ class S3Storage(Storage):
                 return key
         raise InvalidNameError(f"{name!r}: an S3 key is at most {MAX_KEY_BYTES:,} bytes of valid UTF-8")
 
-    def _objects(self, after: str = "") -> Iterator[dict[str, Any]]:
-        start = {"StartAfter": self.prefix + after} if after else {}
+    def _objects(self, **query: str) -> Iterator[dict[str, Any]]:
         with _translated(self.location):
             paginator = self._client.get_paginator("list_objects_v2")
             for page in paginator.paginate(
-                Bucket=self.bucket, Prefix=self.prefix, MaxKeys=PAGE_KEYS, **start
+                Bucket=self.bucket, MaxKeys=PAGE_KEYS, **{"Prefix": self.prefix} | query
             ):
                 yield from page.get("Contents", ())
 
@@ -171,14 +211,23 @@ def _client(_environment: frozenset[tuple[str, str]], endpoint: str | None = Non
     except ValueError as error:
         raise StorageError(f"the AWS settings are wrong: {error}") from error
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
+    client.meta.events.register_first("before-endpoint-resolution.s3", _use_regional_endpoint)
     return client
+
+
+def _use_regional_endpoint(context: dict[str, Any], **_: object) -> None:
+    """boto3 presigns for the global endpoint, which regions opened since March 2019 reject."""
+    context["use_global_endpoint"] = False
 
 
 def _add_content_md5(request: Any, **_: object) -> None:
     """Older servers require this header, which boto3 has dropped: github.com/fsspec/s3fs/issues/931."""
-    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
     del request.headers["Content-MD5"]
-    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+    request.headers["Content-MD5"] = _md5(request.body)
+
+
+def _md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 @contextmanager
@@ -188,12 +237,10 @@ def _translated(name: str) -> Iterator[None]:
     except boto.ClientError as error:
         details = error.response.get("Error", {})
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        message = f"{name}: {details.get('Message') or details.get('Code')}"
-        if status >= 500 or status in (408, 429) or details.get("Code") in _TEMPORARY_CODES:
-            raise StorageUnavailableError(message) from error
-        if details.get("Code") in ("404", "NoSuchKey"):
-            raise MissingFileError(f"{name}: no such object") from error
-        raise (StorageDeniedError if status == 403 else StorageError)(message) from error
+        code = details.get("Code", "")
+        kind = StorageDeniedError if status == 403 else StorageError
+        kind = _ERRORS.get(code, StorageUnavailableError if status >= 500 or status in (408, 429) else kind)
+        raise kind(f"{name}: {_CAUSES.get(code) or details.get('Message') or code}") from error
     except _TEMPORARY_FAULTS as error:
         raise StorageUnavailableError(f"{name}: {error}") from error
     except (boto.BotoCoreError, UnicodeEncodeError) as error:
@@ -235,8 +282,8 @@ class _ObjectReader(Reader):
 class _ObjectWriter(Writer):
     """One PUT for a small file, and a multipart upload once a part's worth has come."""
 
-    def __init__(self, storage: S3Storage, name: str, label: Label | None) -> None:
-        self._storage, self._name = storage, name
+    def __init__(self, storage: S3Storage, name: str, label: Label | None, overwrite: bool) -> None:
+        self._storage, self._name, self._overwrite = storage, name, overwrite
         self._metadata = {} if label is None else {LABEL_KEY: json.dumps(label, separators=(",", ":"))}
         self._chunks: list[bytes] = []
         self._buffered = 0
@@ -254,9 +301,12 @@ class _ObjectWriter(Writer):
     def commit(self) -> None:
         try:
             if self._upload is None:
-                self._call("put_object", Body=self._take(), Metadata=self._metadata)
+                body = self._take()
+                self._check_free()
+                self._call("put_object", Metadata=self._metadata, **body)
             else:
                 self._send_part()
+                self._check_free()
                 parts = {"Parts": self._parts}
                 self._call("complete_multipart_upload", UploadId=self._upload, MultipartUpload=parts)
                 self._upload = None
@@ -273,12 +323,16 @@ class _ObjectWriter(Writer):
         if self._upload is None:
             self._upload = self._call("create_multipart_upload", Metadata=self._metadata)["UploadId"]
         number = len(self._parts) + 1
-        reply = self._call("upload_part", UploadId=self._upload, PartNumber=number, Body=self._take())
+        reply = self._call("upload_part", UploadId=self._upload, PartNumber=number, **self._take())
         self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
 
-    def _take(self) -> bytes:
+    def _check_free(self) -> None:
+        if not self._overwrite and self._storage.stat(self._name):
+            raise OutputAppearedError
+
+    def _take(self) -> dict[str, Any]:
         data, self._chunks, self._buffered = b"".join(self._chunks), [], 0
-        return data
+        return {"Body": data, "ContentMD5": _md5(data)}  # a bucket with Object Lock demands a checksum
 
     def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         return self._storage.call(operation, self._name, **arguments)
