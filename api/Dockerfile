@@ -7,6 +7,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=type=bind,target=/src \
     pip install --no-cache-dir --constraint /src/constraints.txt "/src[postgres,video]"
+# Compiled now, the pixel loops need not be at each start.
+RUN python -m unhaze.pixels
 RUN useradd --uid 10001 --user-group --create-home unhaze && install -d -o unhaze -g unhaze /data
 
 ENV UNHAZE_HOST=0.0.0.0 UNHAZE_DATA_DIR=/data PYTHONUNBUFFERED=1

@@ -9,6 +9,8 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libexpat1 python3-venv tini \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=type=bind,target=/src sh /src/edge/install.sh /opt/unhaze
+# Compiled now, the pixel loops need not be at each start.
+RUN /opt/unhaze/bin/python -m unhaze.pixels
 RUN useradd --uid 10001 --user-group --groups video --create-home unhaze \
     && install -d -o unhaze -g unhaze /data
 

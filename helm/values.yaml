@@ -52,6 +52,8 @@ gateway:
   # Built from api/Dockerfile. The tag defaults to the chart's appVersion.
   image: {repository: unhaze-gateway, tag: ""}
   replicas: 1
+  # A Secret of type kubernetes.io/tls. With it, the gateways' HTTP and gRPC ports speak only TLS.
+  tlsSecret: ""
   autoscaling:
     enabled: false
     minReplicas: 2
@@ -131,5 +133,7 @@ monitoring:
   # Whatever your Prometheus selects monitors and rules by, such as {release: kube-prometheus-stack}.
   labels: {}
   interval: 30s
+  # With gateway.tlsSecret, how Prometheus checks that certificate, such as {serverName: unhaze.example.com}.
+  tlsConfig: {}
   # What should run the networks. By default `triton` if that is enabled, and otherwise `cpu`.
   expectedProvider: ""

@@ -8,6 +8,8 @@ RUN apt-get update \
 # Not in a venv: KubeRay may start `ray` from a login shell, which resets PATH.
 RUN --mount=type=bind,target=/src \
     pip install --no-cache-dir --constraint /src/constraints.txt "/src[ray,video]"
+# Compiled now, the pixel loops need not be at each start.
+RUN python -m unhaze.pixels
 # Without this file Ray asks the clouds' metadata addresses where it is, even with its statistics off.
 RUN useradd --uid 10001 --user-group --create-home unhaze \
     && echo "provider: {type: local}" > /home/unhaze/ray_bootstrap_config.yaml

@@ -1,6 +1,7 @@
 {{- $name := include "unhaze.name" . }}
 {{- $me := list . "gateway" }}
 {{- $gateway := .Values.gateway }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty $gateway.tlsSecret) }}
 {{- $hasVolume := include "unhaze.hasVolume" . -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -59,6 +60,10 @@ spec:
               "UNHAZE_S3_PUBLIC_ENDPOINT" .Values.s3.publicEndpoint
               "UNHAZE_WEBHOOK_HOSTS" (join "," .Values.webhooks.hosts)
             ) | indent 12 }}
+            {{- if $gateway.tlsSecret }}
+            - {name: UNHAZE_TLS_CERT, value: /etc/unhaze/tls/tls.crt}
+            - {name: UNHAZE_TLS_KEY, value: /etc/unhaze/tls/tls.key}
+            {{- end }}
             {{- if .Values.workers.enabled }}
             - name: UNHAZE_RAY
               value: http://{{ $name }}-ray-serve-svc:8000
@@ -72,15 +77,15 @@ spec:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
@@ -93,7 +98,14 @@ spec:
             - {name: data, mountPath: /data}
             - {name: scratch, mountPath: /tmp}
             {{- include "unhaze.trustMount" . | nindent 12 }}
+            {{- if $gateway.tlsSecret }}
+            - {name: tls, mountPath: /etc/unhaze/tls, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $gateway.tlsSecret }}
+        - name: tls
+          secret: {secretName: {{ quote . }}, defaultMode: 0440}
+        {{- end }}
         - name: data
           {{- if $hasVolume }}
           persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
@@ -114,8 +126,13 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- include "unhaze.selector" $me | nindent 4 }}
   ports:
+    {{- if $gateway.tlsSecret }}
+    - {name: http, port: 8000, targetPort: http, appProtocol: https}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: https}
+    {{- else }}
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    {{- end }}
 {{- if not $hasVolume }}
 ---
 {{ include "unhaze.disruptionBudget" $me }}

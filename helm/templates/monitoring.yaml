@@ -19,6 +19,11 @@ spec:
   endpoints:
     - port: http
       interval: {{ $monitoring.interval }}
+      {{- if .Values.gateway.tlsSecret }}
+      {{- if not $monitoring.tlsConfig }}{{ fail "with gateway.tlsSecret, Prometheus needs monitoring.tlsConfig" }}{{ end }}
+      scheme: https
+      tlsConfig: {{ toJson $monitoring.tlsConfig }}
+      {{- end }}
       authorization:
         credentials: {name: {{ quote .Values.auth.existingSecret }}, key: metrics-key}
 {{- if .Values.triton.enabled }}

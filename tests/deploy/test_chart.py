@@ -38,6 +38,7 @@ def test_the_examples_pass_the_linter(example):
         ("cpu", {"settings.UNHAZE_DATABASE_URL": "sqlite:///tmp/jobs"}, "UNHAZE_DATABASE_URL"),
         ("cpu", {"gateway.replica": 1}, "replica"),
         ("gpu", {"workers.existingSecret": ""}, "workers.existingSecret"),
+        ("gpu", {"gateway.tlsSecret": "a"}, "monitoring.tlsConfig"),
         ("gpu", {"workers.minPods": 9}, "workers.minPods"),
         ("gpu", {"models.source": ""}, "models.source"),
         ("gpu", {"models.trust": ""}, "models.trust"),
@@ -101,6 +102,25 @@ def test_replicas_are_kept_to_the_locations_that_gateways_may_name():
     objects = render("gpu", {"auth.prefixes": {"survey": ["s3://flights/survey"]}})
     for name in "UNHAZE_STORAGE", "UNHAZE_S3_PREFIXES":
         assert variables(objects, "workers")[name] == variables(objects, "gateway")[name]
+
+
+def test_a_quota_and_a_reserve_of_nothing_reach_the_gateway():
+    values = {"settings.UNHAZE_QUOTA_BYTES": 10**12, "settings.UNHAZE_RESERVE_BYTES": 0}
+    given = variables(render("cpu", values), "gateway")
+    assert (given["UNHAZE_QUOTA_BYTES"], given["UNHAZE_RESERVE_BYTES"]) == ("1000000000000", "0")
+
+
+def test_with_a_certificate_the_probes_and_prometheus_use_tls_too():
+    trust = {"serverName": "unhaze.example.com"}
+    objects = render("gpu", {"gateway.tlsSecret": "ours", "monitoring.tlsConfig": trust})
+    container, given = first_container(objects, "gateway"), variables(objects, "gateway")
+    [volume] = [each for each in pod_templates(objects)["gateway"]["spec"]["volumes"] if "secret" in each]
+    [folder] = [each["mountPath"] for each in container["volumeMounts"] if each["name"] == volume["name"]]
+    assert volume["secret"] == {"secretName": "ours", "defaultMode": 0o440}
+    assert (given["UNHAZE_TLS_CERT"], given["UNHAZE_TLS_KEY"]) == (f"{folder}/tls.crt", f"{folder}/tls.key")
+    assert {container[key]["httpGet"]["scheme"] for key in container if key.endswith("Probe")} == {"HTTPS"}
+    [endpoint] = objects["ServiceMonitor", "unhaze"]["spec"]["endpoints"]
+    assert (endpoint["scheme"], endpoint["tlsConfig"]) == ("https", trust)
 
 
 def selects(selector, labels):

@@ -51,7 +51,7 @@ class LocalBackend:
         with self._budget.hold(pixels, urgent=True, timeout=patience):
             waited = time.monotonic() - arrived
             if isinstance(picture, np.ndarray):
-                output, report = self._dehaze_array(picture, options)
+                output, report = self.dehazer.process_pixels(picture, options)
             else:
                 result = self.dehazer.process(picture, name, options)
                 output, report = result.data, result.report
@@ -62,20 +62,3 @@ class LocalBackend:
 
     def check_ready(self) -> None:
         """There is nothing here that can be lost."""
-
-    def _dehaze_array(self, array: np.ndarray, options: Options) -> tuple[np.ndarray, Report]:
-        model = self.dehazer.resolve(options)
-        output = self.dehazer.process_array(array, replace(options, version=model.version))
-        return output, Report(
-            outcome="copied" if all(map(np.array_equal, array, output)) else "dehazed",
-            reason=None,
-            haze_level=None,
-            model=model.name,
-            version=model.version,
-            strength=options.strength,
-            format="array",
-            media_type="application/octet-stream",
-            width=array.shape[1],
-            height=array.shape[0],
-            seconds={},
-        )

@@ -122,7 +122,7 @@ def decode(
 
     try:
         found = json.loads(message[:start], object_hook=revive)
-        kind = {each.__name__: each for each in kinds}[found["kind"]]
+        kind: Any = {each.__name__: each for each in kinds}[found["kind"]]
         return _adapter(kind, unknown_fields).validate_python([found["fields"]])[0]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise MessageError("a message cannot be read: run the same release of unhaze everywhere") from error

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TypeVar, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import urllib3
 from urllib3.connection import HTTPConnection
@@ -64,7 +64,7 @@ class Replicas:
         self, call: wire.Call, *replies: type[T], seconds: float | None, attempt: Attempt | None = None
     ) -> T:
         """The call's reply, or its error. Also raises TemporaryError, or StoppedError for an `attempt`."""
-        body = encode(call)
+        body: Any = encode(call)  # urllib3 takes memoryviews too, though its annotations say not
         header = self._signer.sign_call(body)
         headers = {wire.HEADER: header, "Content-Length": str(sum(map(len, body)))}
         timeout = urllib3.Timeout(read=seconds, connect=min(seconds or CONNECT_SECONDS, CONNECT_SECONDS))
