@@ -56,7 +56,7 @@ class JobRequest:
             known = {name: value for name, value in stored["options"].items() if _is_option(name, value)}
             options, unknown = Options.parse(known), [*stored["options"].keys() - known]
         unknown += [name for name, value in stored.items() if value and name not in cls.__dataclass_fields__]
-        return cls(**_fields_of(cls, stored) | {"options": options}), tuple(sorted(unknown))
+        return cls(**_fields_of(cls, {**stored, "options": options})), tuple(sorted(unknown))
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Job:
     @classmethod
     def from_row(cls, row: Any) -> "Job":
         request, unknown = JobRequest.from_stored(row.request)
-        return cls(**_fields_of(cls, row._mapping) | {"request": request, "unknown_options": unknown})
+        return cls(**_fields_of(cls, {**row._mapping, "request": request, "unknown_options": unknown}))
 
     @property
     def finished(self) -> bool:
