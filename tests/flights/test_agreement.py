@@ -13,7 +13,6 @@ from tests.support.flights import as_files, disagreement, exif, fly, psnr, terra
 from tests.support.pictures import add_haze, decode, encode
 from unhaze.core.options import Options
 from unhaze.flights.first_pass import estimate_frame
-from unhaze.flights.frame_estimate import unpack_field
 from unhaze.flights.steady import steady
 
 SIZE = (320, 240)
@@ -98,11 +97,14 @@ def test_one_frame_that_the_model_misjudges_is_brought_into_line(dehazer, scene,
     seen = {name: estimate_frame(data, name, dehazer, Options(), "") for name, data in files.items()}
     right, cells = seen["frame_3.jpeg"], seen["frame_3.jpeg"].cells.copy()
     cells[..., 3:] = np.repeat(mistake, 3)
-    fields = dict(steady(seen | {"frame_3.jpeg": replace(right, cells=cells, hazy=not right.hazy)}))
-    assert unpack_field(fields.pop("frame_3.jpeg")).haze_level == pytest.approx(
-        right.field.haze_level, abs=0.08
-    )
-    assert any(fields.values()) == right.hazy
+    evidence = right.evidence and (-3.0 if right.hazy else 3.0)
+    cells = cells if right.evidence is None or not right.hazy else right.cells
+    wrong = replace(right, cells=cells, hazy=not right.hazy, evidence=evidence)
+    decisions = dict(steady(seen | {"frame_3.jpeg": wrong}, Options()))
+    mended = decisions.pop("frame_3.jpeg")
+    assert mended.field.haze_level == pytest.approx(right.field.haze_level * right.hazy, abs=0.08)
+    assert mended.steadied
+    assert any(each.steadied for each in decisions.values()) == right.hazy
 
 
 def test_unrelated_pictures_of_one_size_come_out_as_if_alone_even_with_the_same_logo(dehaze):

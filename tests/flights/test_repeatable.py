@@ -12,6 +12,7 @@ from unhaze.batch.estimates import EstimateTask, estimate_file
 from unhaze.batch.folder import dehaze_folder
 from unhaze.core.options import Options
 from unhaze.flights import first_pass
+from unhaze.flights.decision import Decision
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.steady import steady
 from unhaze.storage import open_storage
@@ -51,10 +52,14 @@ def test_fields_depend_neither_on_the_order_of_arrival_nor_on_being_stored(files
         EstimateTask(open_storage(tmp_path), name, Options()) for name in files if name.startswith("frame")
     )
     seen = {task.name: estimate_file(task, dehazer, PixelBudget()).estimate for task in tasks}
-    fields = dict(steady(seen))
-    assert fields.keys() == seen.keys() and all(fields.values())
-    assert dict(steady({name: FrameEstimate.unpack(seen[name].pack()) for name in reversed(seen)})) == fields
-    assert FrameEstimate.unpack(b'{"format": 2}\nanything') is None
+
+    def decided(estimates):
+        return {name: decision.pack() for name, decision in steady(estimates, Options())}
+
+    decisions = decided(seen)
+    assert decisions.keys() == seen.keys() and all(Decision.unpack(each).field for each in decisions.values())
+    assert decided({name: FrameEstimate.unpack(seen[name].pack()) for name in reversed(seen)}) == decisions
+    assert FrameEstimate.unpack(b'{"format": 3}\nanything') is None
 
 
 def test_a_resumed_flight_writes_only_what_is_missing_and_a_finished_one_estimates_nothing(

@@ -18,7 +18,7 @@ from unhaze.storage import Storage
 log = logging.getLogger(__name__)
 
 # Raise this when the same frames come to be steadied otherwise.
-REVISION = 1
+REVISION = 2
 # A 16-bit TIFF from a 60 MP camera. Anything larger is a mosaic, and is never held whole.
 LARGEST_TIFF_FRAME = 384 * 1024**2
 
@@ -41,11 +41,11 @@ class EstimateResult:
 
 @dataclass(frozen=True)
 class Steadied:
-    """What its flight means for the frame with this `fingerprint`. Without a `field`, it keeps its own."""
+    """What its flight means for the frame with this `fingerprint`. `decision` is a packed Decision."""
 
     fingerprint: str
     flight: str
-    field: bytes | None
+    decision: bytes | None
 
 
 def estimate_file(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> EstimateResult:
@@ -85,9 +85,9 @@ def flight_key(fingerprints: Mapping[str, str]) -> str:
 
 
 def steady_flight(
-    estimates: Mapping[str, FrameEstimate], checkpoint: Callable[[], None] = lambda: None
+    estimates: Mapping[str, FrameEstimate], options: Options, checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[str, Steadied]]:
     """As `steady`, for the frames among one of `flights_of`."""
     flight = flight_key({name: frame.fingerprint for name, frame in estimates.items()})
-    for name, field in steady(estimates, checkpoint):
-        yield name, Steadied(estimates[name].fingerprint, flight, field)
+    for name, decision in steady(estimates, options, checkpoint):
+        yield name, Steadied(estimates[name].fingerprint, flight, decision.pack())

@@ -17,7 +17,7 @@ from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
 from unhaze.errors import UnhazeError, is_fault_of_file
-from unhaze.flights.frame_estimate import unpack_field
+from unhaze.flights.decision import Decision
 from unhaze.formats import sidecars
 from unhaze.pipeline import Dehazer
 from unhaze.storage import Label, Reader, Storage
@@ -122,8 +122,8 @@ class _Attempt:
         # A field that was found for other content is of no use.
         fits = task.steadied and task.steadied.fingerprint == self._fingerprint
         self._flight = task.steadied.flight if task.steadied and fits else None
-        self._field = task.steadied.field if task.steadied and fits else None
-        self._field_hash = digest([self._field]) if self._field else None
+        packed = task.steadied.decision if task.steadied and fits else None
+        self._decision, self._field_hash = Decision.unpack(packed), digest([packed]) if packed else None
 
     def earlier(self) -> Label | None:
         """The output's label, if it was made from this source with these settings."""
@@ -156,7 +156,7 @@ class _Attempt:
             kind = format.name if format and format.streamed else None
             if kind == "video" and not self._dehazes_video:
                 return self._copy(head, reader, _VIDEO_COPY, "video", "videos are dehazed only on request")
-            if kind and not self._field:
+            if kind and not self._flight:
                 return self._stream(kind, head, reader)
             found = promises_picture(task.name) or format
             if not found and not task.asked_for:
@@ -210,10 +210,10 @@ class _Attempt:
         with self._budget.turn(reader.size, dehazer.limits) as take_turn:
             data = head + reader.read()
             end_turn = take_turn(dehazer.probe(data, name, self._options).pixels)
-            field = unpack_field(self._field) if self._field else None
-            output = dehazer.process(data, name, self._options, field)
+            decision = self._decision
+            output = dehazer.process(data, name, self._options, decision.field, decision.evidence)
             end_turn()
-            result = FileResult.of(name, output.report, len(output.data), steadied=field is not None)
+            result = FileResult.of(name, output.report, len(output.data), decision.steadied)
             return self._put(result, [output.data], output.report.format)
 
     def _stream(self, kind: str, head: bytes, reader: Reader) -> FileResult:

@@ -117,9 +117,13 @@ class _Run:
         """Each field is worked out as its task is taken, while other threads are writing."""
         flight = {name: estimates[name] for name in frames if name in estimates}
         yield from (self._task(name) for name in frames if name not in flight)
-        for name, steadied in dict.fromkeys(flight).items() if self.independent else steady_flight(flight):
+        for name, steadied in (
+            dict.fromkeys(flight).items()
+            if self.independent
+            else steady_flight(flight, self.template.options)
+        ):
             if self.report:
-                self.report.add_frame(name, flight[name], steadied.field if steadied else None)
+                self.report.add_frame(name, flight[name], steadied.decision if steadied else None)
             yield self._task(name, steadied)
 
     def _estimate(self, names: Sequence[str]) -> dict[str, FrameEstimate]:

@@ -11,6 +11,7 @@ from typing import Any
 from unhaze.errors import InvalidOptionError
 
 DEFAULT_MODEL = "fast"
+_HAZE = ("auto", "always")
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,13 @@ class Options:
         {"type": "boolean"},
         formats=("video",),
         batch_only=True,
+    )
+    haze: str = _option(
+        _HAZE[0],
+        "auto leaves clear pictures as they are. always skips that test, when you know there is haze.",
+        lambda value: _HAZE[_HAZE.index(value)],
+        "auto or always",
+        {"type": "string", "enum": list(_HAZE)},
     )
 
     def __post_init__(self) -> None:

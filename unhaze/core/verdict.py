@@ -17,10 +17,12 @@ from unhaze.core.report import Reason
 _LEVEL = 1 / 255
 _UNSEEN = 0.5  # levels
 
-# Pictures of one place are wrong in the same way, so none counts for more than this, however sure it is.
-_MOST_EVIDENCE = 4.0
-IN_TIME, IN_PLACE = 6.0, 1.0
-"""The evidence that it takes for two neighbours to be judged differently."""
+_FAINT_VEIL = 0.025
+
+# Pictures of one place mislead a model in the same way, so evidence much below this adds up to little.
+_SURE = 4.0
+IN_TIME = 6.0
+"""The evidence that it takes for one picture to be judged differently from the next."""
 VIEW_SECONDS = 0.5
 """Frames of a video that are this far apart count as separate evidence."""
 _ROUNDS = 200
@@ -52,13 +54,13 @@ class Verdict:
 
 
 def says_haze(evidence: float | None, options: Options) -> bool:
-    return evidence is None or evidence > 0
+    return evidence is None or evidence > 0 or options.haze == "always"
 
 
 def judge(estimate: Estimate, options: Options) -> Verdict:
     """The verdict on one picture."""
     moved = estimate.field.scaled(options.strength).movement(estimate.thumbnail)
-    verdict = _verdict(float(moved.max()), estimate.haze_level, estimate.evidence, options)
+    verdict = _verdict(float(moved.max()), estimate.field, estimate.haze_level, estimate.evidence, options)
     # Asked last, so that clear snow is reported as clear.
     return Verdict(Reason.GREYSCALE) if not verdict.reason and is_grey(estimate.thumbnail) else verdict
 
@@ -67,7 +69,7 @@ def judge_field(field: Field, evidence: float | None, options: Options) -> Verdi
     """The verdict on a picture whose field has been settled, without looking at it."""
     scaled = field.scaled(options.strength)
     at_black_and_white = np.abs([scaled.offset, scaled.offset + scaled.gain - 1])
-    return _verdict(255 * float(at_black_and_white.max()), field.haze_level, evidence, options)
+    return _verdict(255 * float(at_black_and_white.max()), field, field.haze_level, evidence, options)
 
 
 def judge_along(
@@ -101,7 +103,7 @@ def weigh(evidence: Sequence[float | None], ties: Sequence[Tie]) -> list[float |
     evidence of its strength. So a short run is outvoted, while a long one keeps its exact ends. They are
     found by belief propagation, which is exact along a line.
     """
-    own = np.array([each or 0 for each in evidence], np.float64).clip(-_MOST_EVIDENCE, _MOST_EVIDENCE)
+    own = np.array([_discounted(each or 0) for each in evidence], np.float64)
     first, second, strength = np.array(ties, np.float64).reshape(-1, 3).T
     senders, receivers = (np.concatenate(pair).astype(int) for pair in ((first, second), (second, first)))
     limits, messages, belief = np.tile(strength, 2), np.zeros(len(senders)), own
@@ -110,7 +112,7 @@ def weigh(evidence: Sequence[float | None], ties: Sequence[Tie]) -> list[float |
         told = (belief[senders] - np.roll(messages, len(ties))).clip(-limits, limits)
         messages = (messages + told) / 2
         belief = own + np.bincount(receivers, messages, len(own))
-    voices = np.sqrt(1 + np.bincount(receivers, limits, len(own)) / _MOST_EVIDENCE)
+    voices = np.sqrt(1 + np.bincount(receivers, limits, len(own)) / _SURE)
     return [None if each is None else float(b) for each, b in zip(evidence, belief / voices, strict=True)]
 
 
@@ -118,7 +120,7 @@ def follow(held: float | None, evidence: float | None, seconds: float) -> float 
     """The log-odds of a live stream, `seconds` after they were `held`. It cannot wait for later frames."""
     if evidence is None:
         return None
-    evidence = min(max(evidence, -_MOST_EVIDENCE), _MOST_EVIDENCE)
+    evidence = _discounted(evidence)
     total = evidence if held is None else held + evidence * min(seconds / VIEW_SECONDS, 1)
     return min(max(total, -IN_TIME), IN_TIME)
 
@@ -128,12 +130,22 @@ def is_grey(thumbnail: np.ndarray) -> bool:
     return all(np.abs(thumbnail[..., band] - thumbnail[..., 1]).max() < _LEVEL for band in (0, 2))
 
 
-def _verdict(moved: float, haze_level: float, evidence: float | None, options: Options) -> Verdict:
-    is_hazy = says_haze(evidence, options)
-    reason = None if is_hazy and moved >= _UNSEEN else Reason.LITTLE_HAZE
-    reason = Reason.ZERO_STRENGTH if options.strength == 0 else reason
-    return Verdict(reason, haze_level if is_hazy else 0.0, _confidence(evidence, options))
+def _discounted(evidence: float) -> float:
+    return evidence * abs(evidence) / (abs(evidence) + _SURE)
+
+
+def _verdict(
+    moved: float, field: Field, haze_level: float, evidence: float | None, options: Options
+) -> Verdict:
+    """`moved` is the most that the field would move a pixel, in levels."""
+    is_hazy, confidence = says_haze(evidence, options), _confidence(evidence, options)
+    # A model that gives evidence has a field for every picture, and a faint one is not worth a new file.
+    is_faint = confidence is not None and np.percentile(field.veil.mean(axis=2), 99) < _FAINT_VEIL
+    reason = None if is_hazy and moved >= _UNSEEN and not is_faint else Reason.LITTLE_HAZE
+    return Verdict(reason if options.strength else Reason.ZERO_STRENGTH, haze_level * is_hazy, confidence)
 
 
 def _confidence(evidence: float | None, options: Options) -> float | None:
-    return None if evidence is None else round(1 / (1 + math.exp(-abs(evidence))), 3)
+    if evidence is None or options.haze == "always":
+        return None
+    return round(1 / (1 + math.exp(-abs(evidence))), 3)

@@ -65,8 +65,8 @@ def consensus(
 ) -> Field:
     """The field of the first of `frames`, given the homography from it to each.
 
-    `clear` marks those that are clear among clear neighbours, which the rest should come out like. Any other
-    frame that the model took for clear has little say, as it was most likely mistaken.
+    `clear` marks those that the flight has judged clear, which the rest should come out like. Any other
+    frame that is not `hazy` has little say, as the model mistook it and gave it no field.
     """
     laid = np.stack([_lay(frame, mapping) for frame, mapping in zip(frames, mappings, strict=True)])
     pictures, weights, gains, offsets = np.split(laid, (3, 4, 7), axis=1)

@@ -13,7 +13,8 @@ from unhaze.flights.landmarks import DESCRIPTOR_BYTES, Landmarks, find_landmarks
 from unhaze.formats.exif import Capture
 from unhaze.pixels.kernels import resize
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no `evidence`."""
 GRID = 32
 """Frames are compared, and their fields steadied, in this many cells along each side."""
 
@@ -26,8 +27,8 @@ _HALF = np.dtype("<f2")
 class FrameEstimate:
     """`cells` is GRID × GRID × 9 float16: the picture's mean (0..1), then its own gain and offset, each RGB.
 
-    `fingerprint` is the source's. `hazy` is false if the model would leave the frame alone. `preview` is a
-    small JPEG of it as it was.
+    `fingerprint` is the source's. `hazy` is false if the model would leave the frame alone, and
+    `evidence` is its log-odds of haze, if it gives any. `preview` is a small JPEG of the frame as it was.
     """
 
     fingerprint: str
@@ -38,6 +39,7 @@ class FrameEstimate:
     cells: np.ndarray
     landmarks: Landmarks
     preview: bytes
+    evidence: float | None = None
 
     @classmethod
     def of(
@@ -50,16 +52,18 @@ class FrameEstimate:
         sides = (round((PREVIEW_AREA * ratio) ** 0.5) for ratio in (aspect, 1 / aspect))
         preview = encode_preview(cv2.convertScaleAbs(resize(thumbnail, *sides), alpha=255))
         landmarks = find_landmarks(thumbnail, aspect)
-        return cls(fingerprint, *size, capture, hazy, cells.astype(_HALF), landmarks, preview)
+        return cls(
+            fingerprint, *size, capture, hazy, cells.astype(_HALF), landmarks, preview, estimate.evidence
+        )
 
     @property
     def field(self) -> Field:
         """The frame's own estimate."""
-        return _field(self.cells[..., 3:])
+        return Field(self.cells[..., 3:6].astype(np.float32), self.cells[..., 6:].astype(np.float32))
 
     def pack(self) -> bytes:
         """A line of JSON, then the cells, the points, the descriptors and the preview."""
-        facts = {key: getattr(self, key) for key in ("fingerprint", "width", "height", "hazy")}
+        facts = {key: getattr(self, key) for key in ("fingerprint", "width", "height", "hazy", "evidence")}
         points, descriptors = self.landmarks
         head = {"format": FORMAT, "capture": asdict(self.capture), "landmarks": len(points), **facts}
         arrays = (self.cells, points.astype("<f4"), descriptors)
@@ -69,10 +73,10 @@ class FrameEstimate:
 
     @classmethod
     def unpack(cls, data: bytes) -> "FrameEstimate | None":
-        """None for another release's format."""
+        """None for a later release's format."""
         place = data.index(b"\n") + 1
         head = json.loads(data[:place])
-        if head.pop("format") != FORMAT:
+        if head.pop("format") > FORMAT:
             return None
 
         def take(dtype: np.dtype | str, *shape: int) -> np.ndarray:
@@ -89,16 +93,3 @@ class FrameEstimate:
 
 def encode_preview(pixels: np.ndarray) -> bytes:
     return simplejpeg.encode_jpeg(pixels, 80, colorsubsampling="420")
-
-
-def pack_field(field: Field) -> bytes:
-    """A GRID × GRID field in half precision, which is within a quarter of a level at any usual gain."""
-    return np.dstack([field.gain, field.offset]).astype(_HALF).tobytes()
-
-
-def unpack_field(data: bytes) -> Field:
-    return _field(np.frombuffer(data, _HALF).reshape(GRID, GRID, 6))
-
-
-def _field(cells: np.ndarray) -> Field:
-    return Field(cells[..., :3].astype(np.float32), cells[..., 3:].astype(np.float32))

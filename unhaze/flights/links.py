@@ -43,16 +43,21 @@ def _link(first: FrameEstimate, second: FrameEstimate) -> np.ndarray | None:
     mapping = register(first.landmarks, second.landmarks, first.width / first.height)
     if mapping is None:
         return None
-    theirs, cover = warp([_texture(second), np.ones((GRID, GRID), np.float32)], mapping, cv2.BORDER_CONSTANT)
-    shared = cover > 0.99
-    if shared.sum() < _FEWEST_CELLS:
+    ours, theirs = shared_ground(_texture(first), _texture(second), mapping)
+    if ours.size < _FEWEST_CELLS:
         return None
-    ours, theirs = _texture(first)[shared], theirs[shared]
     # Signs, not values, so that no one bright thing outweighs all the rest.
     agreement = np.mean((ours > np.median(ours)) == (theirs > np.median(theirs)))
     # A logo or a timestamp matches, in place, in pictures that have nothing else in common. A forest that has
     # moved by looks barely the same, as the trees lean the other way.
-    return mapping if agreement > (_AGREEMENT_IN_PLACE if shared.mean() > 0.8 else _AGREEMENT_MOVED) else None
+    in_place = ours.size > 0.8 * GRID**2
+    return mapping if agreement > (_AGREEMENT_IN_PLACE if in_place else _AGREEMENT_MOVED) else None
+
+
+def shared_ground(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values of two frames' grids in the cells that both see."""
+    theirs, cover = warp([theirs, np.ones((GRID, GRID), np.float32)], mapping, cv2.BORDER_CONSTANT)
+    return ours[cover > 0.99], theirs[cover > 0.99]
 
 
 def _texture(frame: FrameEstimate) -> np.ndarray:
@@ -79,7 +84,7 @@ def _pairs_across(frames: Sequence[FrameEstimate], links: Links) -> list[Pair]:
         return (np.abs(first - second) > _NEAR_IN_ORDER) | (chain[first] != chain[second])
 
     pairs = set()
-    for first, second in (_nearest(frames), _most_alike(frames)):  # each has the best pairs first
+    for first, second in (nearest(frames), _most_alike(frames)):  # each has the best pairs first
         wanted = apart(first, second)
         first, second = first[wanted], second[wanted]
         # One earlier frame for each: every strip is tied to the one before it, all along its length.
@@ -88,7 +93,7 @@ def _pairs_across(frames: Sequence[FrameEstimate], links: Links) -> list[Pair]:
     return sorted(pair for pair in pairs if pair[1] - pair[0] > 1)
 
 
-def _nearest(frames: Sequence[FrameEstimate]) -> tuple[np.ndarray, np.ndarray]:
+def nearest(frames: Sequence[FrameEstimate]) -> tuple[np.ndarray, np.ndarray]:
     """Earlier and later frames that are close by GPS, the closest first."""
     placed = np.array([number for number, frame in enumerate(frames) if frame.capture.latitude is not None])
     if len(placed) < 2:

@@ -3,39 +3,45 @@
 import numpy as np
 
 from unhaze.pixels.levels import SAMPLE_TYPES
+from unhaze.pixels.samples import Samples
 
 _SHORTEST_COLLAR = 0.05  # of a side; shorter runs of black are shadows
+_MOST_FADING = 0.1  # nearly white pixels for each white one
 _POINTS_ALONG = 256
 _RINGING_ROWS = 16  # how far a lossy codec spreads an edge into a bar
-_FLAT, _STEP = 1.0, 3.0  # 8-bit levels
+_FLAT, _STEP = 2.5, 4.0  # 8-bit levels
 
 
-def find_collars(pixels: np.ndarray, colours: tuple[int, ...], lossy: bool) -> tuple[float, ...]:
-    """Black and white, each if it runs along an edge of the picture."""
-    edges = [_some(edge, colours) for edge in (pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1])]
+def find_collars(pixels: np.ndarray, samples: Samples) -> tuple[float, ...]:
+    """Black and white, each if it runs along an edge of the picture and is not all that there is."""
+    colours, tolerance = samples.colours, 2 * samples.lossy
+    edges = [_some(edge, colours) for edge in (pixels[-1], pixels[0], pixels[:, 0], pixels[:, -1])]
 
     def runs_along(edge: np.ndarray, value: float) -> bool:
-        others = np.flatnonzero(np.abs(edge - value).max(axis=1) > 2 * lossy)
+        others = np.flatnonzero(np.abs(edge - value).max(axis=1) > tolerance)
         return np.diff([-1, *others, len(edge)]).max() - 1 >= max(_SHORTEST_COLLAR * len(edge), 4)
 
-    found = (value for value in collar_values(pixels.dtype) if any(runs_along(e, value) for e in edges))
-    # A picture of one colour is blank, and has no collar.
-    return tuple(
-        value for value in found if (_some(pixels[:: 1 + len(pixels) // 64], colours) != value).any()
-    )
+    def is_collar(value: float) -> bool:
+        # In a photograph, white may be a burnt-out sky, which is at the top or else fades into the rest.
+        may_be_sky = bool(value) and not samples.is_placed
+        if not any(runs_along(edge, value) for edge in edges[: 1 if may_be_sky else 4]):
+            return False
+        away = np.abs(_some(pixels[:: 1 + len(pixels) // 64], colours) - value).max(axis=2)
+        same, fading = (away <= tolerance).mean(), ((away > tolerance) & (away < 0.08 * value)).mean()
+        return same < 1 and not (may_be_sky and fading > _MOST_FADING * same)
+
+    return tuple(filter(is_collar, collar_values(pixels.dtype)))
 
 
 def collar_values(dtype: np.dtype) -> tuple[float, ...]:
     return (0, SAMPLE_TYPES[dtype]) if dtype.kind == "u" else (0,)
 
 
-def find_inside(
-    pixels: np.ndarray, colours: tuple[int, ...], lossy: bool
-) -> tuple[float, float, float, float] | None:
+def find_inside(pixels: np.ndarray, samples: Samples) -> tuple[float, float, float, float] | None:
     """The top, left, bottom and right of what bars of any one colour leave, from 0 to 1, if there are any."""
     sideways = pixels.swapaxes(0, 1)
     sides = pixels, sideways, pixels[::-1], sideways[::-1]
-    top, left, bottom, right = (_bar(rows, colours, lossy) / len(rows) for rows in sides)
+    top, left, bottom, right = (_bar(rows, samples.colours, samples.lossy) / len(rows) for rows in sides)
     has_bars = (top or left or bottom or right) and top + bottom < 1 and left + right < 1
     return (top, left, 1 - bottom, 1 - right) if has_bars else None
 

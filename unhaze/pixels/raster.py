@@ -30,9 +30,9 @@ class Raster:
     ) -> None:
         self.pixels, self.mask = pixels, mask
         samples = samples or Samples(alpha=3 if pixels.shape[2] == 4 else None)
-        collars = find_collars(pixels, samples.colours, samples.lossy)
-        inside = find_inside(pixels, samples.colours, samples.lossy)
-        self.samples = replace(samples, collars=collars, inside=inside)
+        self.samples = replace(
+            samples, collars=find_collars(pixels, samples), inside=find_inside(pixels, samples)
+        )
         self._levels = plain_levels(pixels.dtype, samples.units)
 
     def survey(self, size: int) -> Survey | None:

@@ -118,7 +118,7 @@ class Surveyor:
         _, labels, stats, _ = cv2.connectedComponentsWithStats((~known).view(np.uint8))
         is_collar = stats[:, cv2.CC_STAT_AREA] >= _SMALLEST_COLLAR * math.prod(self._window or known.shape)
         is_collar[0] = False
-        rim = _LOSSY_RIM if self._samples.lossy else _RIM
+        rim = _LOSSY_RIM if self._samples.lossy and not self._samples.inside else _RIM
         reach = [
             2 * math.ceil(rim * n / length) + 3 for n, length in zip(known.shape, self._size, strict=True)
         ]

@@ -51,7 +51,7 @@ def read_samples(codec: Codec, chosen: tuple[int, ...] | None) -> Samples:
             _band_numbers(directory, "scale", colours, 1),
             _band_numbers(directory, "offset", colours, 0),
             bits=image.bits,
-            linear=is_linear(directory.text(TagCode.ICC_PROFILE) + bytes(4)),
+            linear=is_linear(profile.data) if (profile := directory.tags.get(TagCode.ICC_PROFILE)) else False,
             from_satellite=_pixel_metres(directory) >= _SATELLITE_PIXEL_METRES,
         ),
     )

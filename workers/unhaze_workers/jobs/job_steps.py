@@ -51,7 +51,7 @@ def _take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage])
     if row is not None and row.stage == "listing":
         _list_page(store, Job.from_row(row), row.listed_to)
     elif row is not None and row.stage == "steadying":
-        steady_next_folder(store.database, row.id, lease_seconds)
+        steady_next_folder(store.database, Job.from_row(row), lease_seconds)
     elif row is not None:
         _purge(store, row.id, row.total)
     return True

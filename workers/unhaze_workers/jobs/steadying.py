@@ -11,7 +11,7 @@ from unhaze.batch.names import flights_of
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
-from unhaze_workers.jobs.records import ESTIMATED
+from unhaze_workers.jobs.records import ESTIMATED, Job
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 
 T = TypeVar("T")
@@ -26,9 +26,9 @@ class _NotWantedError(Exception):
     """The job was cancelled, deleted or retried meanwhile."""
 
 
-def steady_next_folder(database: Database, job_id: str, lease_seconds: float) -> None:
+def steady_next_folder(database: Database, job: Job, lease_seconds: float) -> None:
     """Give the waiting frames of one flight their fields, and queue them. With none left, move the job on."""
-    steadying = _Steadying(database, job_id, lease_seconds)
+    steadying = _Steadying(database, job, lease_seconds)
     try:
         steadying.run()
     except _NotWantedError:
@@ -36,10 +36,11 @@ def steady_next_folder(database: Database, job_id: str, lease_seconds: float) ->
 
 
 class _Steadying:
-    def __init__(self, database: Database, job_id: str, lease_seconds: float) -> None:
-        self._database, self._job_id, self._lease_seconds = database, job_id, lease_seconds
-        self._wanted = (jobs.c.id == job_id, jobs.c.stage == "steadying", jobs.c.finished_at.is_(None))
-        self._waiting = (items.c.job_id == job_id, items.c.status == ESTIMATED)
+    def __init__(self, database: Database, job: Job, lease_seconds: float) -> None:
+        self._database, self._job_id, self._lease_seconds = database, job.id, lease_seconds
+        self._options = job.request.options
+        self._wanted = (jobs.c.id == job.id, jobs.c.stage == "steadying", jobs.c.finished_at.is_(None))
+        self._waiting = (items.c.job_id == job.id, items.c.status == ESTIMATED)
         self._renewed = time.monotonic()
 
     def run(self) -> None:
@@ -54,7 +55,7 @@ class _Steadying:
                         frame = frames.update().where(
                             frames.c.job_id == self._job_id, frames.c.position == row.position
                         )
-                        connection.execute(frame.values(flight=each.flight, field=each.field))
+                        connection.execute(frame.values(flight=each.flight, field=each.decision))
                 released = items.update().where(
                     *self._waiting, items.c.position.in_(row.position for row in some)
                 )
@@ -86,7 +87,7 @@ class _Steadying:
                 for position, data in connection.execute(stored.where(frames.c.position.in_(some))):
                     if data and (estimate := FrameEstimate.unpack(data)):
                         estimates[names[position]] = estimate
-        return dict(steady_flight(estimates, self._keep_lease))
+        return dict(steady_flight(estimates, self._options, self._keep_lease))
 
     def _keep_lease(self) -> None:
         if time.monotonic() - self._renewed > self._lease_seconds / 4:
