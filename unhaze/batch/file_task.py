@@ -176,7 +176,8 @@ class _Attempt:
         """Write a picture or video whose format is `kind`, or else a copy with its `settings`."""
         origin: dict[str, Any] = {"kind": kind, "settings": settings or self._settings(kind)}
         origin |= {"flight": self._flight, "field": self._field_hash}
-        stale, notes = [], []
+        stale: list[str] = []
+        notes: list[str] = []
         if not self._output.is_protected:
             if result.code == Reason.MASK.value or not kind:
                 self._pairing.check_sidecar(self._output)
