@@ -83,6 +83,16 @@ def test_a_batch_of_pixels_gives_what_the_library_does(client, fixed_dehazer, st
     assert (result.get_response().id, result.get_response().model_version) == ("seven", "2")
 
 
+@pytest.mark.parametrize("strength", [1, 0])
+def test_pixels_come_with_the_librarys_report(client, fixed_dehazer, strength):
+    picture = hazy_picture()
+    told = client.infer("fast", pixels(picture), parameters={"strength": strength}).get_response().parameters
+    _, report = fixed_dehazer.process_pixels(picture, Options(strength=strength))
+    assert told["outcome_0"].string_param == ("dehazed" if strength else "copied")
+    assert told["reason_0"].string_param == ("" if strength else "zero_strength")
+    assert told["haze_level_0"].double_param == (report.haze_level or 0)
+
+
 def test_files_come_back_as_from_rest(server, client):
     grey = encode(hazy_picture()[..., 0], "PNG")
     result = client.infer("fast", files(HAZY, grey), model_version="1")

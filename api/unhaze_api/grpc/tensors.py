@@ -115,8 +115,8 @@ def write_response(request: Any, outputs: Sequence[bytes | np.ndarray], reports:
     for place, (output, report) in enumerate(zip(outputs, reports, strict=True)):
         if isinstance(output, np.ndarray):
             pieces.append(np.ascontiguousarray(output).data)
-            continue
-        pieces += [len(output).to_bytes(_LENGTH_BYTES, "little"), output]
+        else:
+            pieces += [len(output).to_bytes(_LENGTH_BYTES, "little"), output]
         response.parameters[f"outcome_{place}"].string_param = report.outcome
         response.parameters[f"haze_level_{place}"].double_param = report.haze_level or 0
         if report.reason:
