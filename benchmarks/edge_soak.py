@@ -25,7 +25,7 @@ from tests.support.edge import Agent, frame, version_in
 from tests.support.publishing import Published, serving
 from tests.support.servers import wait_for
 from unhaze.deployment import ModelSettings, ServiceDehazer
-from unhaze.models.releases.origins import FolderOrigin
+from unhaze.models.releases.origins import StoredOrigin
 from unhaze_edge.data_folder import DataFolder
 from unhaze_edge.status import read_status
 from unhaze_edge.sync import Sync
@@ -49,7 +49,7 @@ def _sync(data_dir: Path, location: str, trust: Path, ready: Any = None, die_at:
             setattr(owner, name, counted(getattr(owner, name)))
     if ready:
         ready.send(None)
-    Sync(DataFolder(data_dir), FolderOrigin(location), [trust]).run()
+    Sync(DataFolder(data_dir), StoredOrigin(location), [trust]).run()
 
 
 def _start_sync(*arguments: Any) -> BaseProcess:

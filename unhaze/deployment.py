@@ -100,7 +100,7 @@ class ServiceDehazer(Dehazer):
         from unhaze.models.releases import local, origins, updater
 
         settings = self.settings
-        origin = origins.open_origin(settings.models) if settings.models else None
+        origin = origins.StoredOrigin(settings.models) if settings.models else None
         self.updater = updater.ModelUpdater(
             local.LocalCopy(copy_dir), origin, settings.trust, self.loaded, self.repository, settings.only
         )

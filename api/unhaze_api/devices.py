@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field, ValidationError
 
 from unhaze.core.background import BackgroundLoop
-from unhaze.models.releases.origins import open_origin
+from unhaze.models.releases.origins import StoredOrigin
 from unhaze.storage import MissingFileError, Storage, StorageError, StorageUnavailableError, open_storage
 from unhaze_api.access import Caller, Keys
 from unhaze_api.errors import NoSuchFileError, UnauthorizedError
@@ -46,7 +46,7 @@ class Devices(Collector):
     """
 
     def __init__(self, settings: Settings, location: str, api_keys: Keys) -> None:
-        self.source = open_origin(location)
+        self.source = StoredOrigin(location)
         self._home = settings.storage or settings.data_dir
         self._api_keys = api_keys
         self._own_keys = Keys([key.get_secret_value() for key in settings.device_keys])

@@ -149,10 +149,10 @@ def rollback(dst: str, key: Path, trust: tuple[Path, ...]) -> None:
 def sync(src: str, to: Path, every: float | None, **choices: Any) -> None:
     """Keep a verified copy of a published repository, for Triton to load from."""
     from unhaze.models.releases.local import LocalCopy
-    from unhaze.models.releases.origins import open_origin
+    from unhaze.models.releases.origins import StoredOrigin
     from unhaze.models.releases.triton_copy import TritonCopy
 
-    copy = TritonCopy(LocalCopy(to), open_origin(src), **choices)
+    copy = TritonCopy(LocalCopy(to), StoredOrigin(src), **choices)
 
     def step(is_quiet: bool) -> None:
         if manifest := copy.refresh():

@@ -14,7 +14,7 @@ from unhaze.models.providers import Providers
 from unhaze.models.releases.keys import read_trusted
 from unhaze.models.releases.local import LocalCopy, Release
 from unhaze.models.releases.manifest import Manifest
-from unhaze.models.releases.origins import Origin, open_origin, read_manifest
+from unhaze.models.releases.origins import Origin, StoredOrigin, read_manifest
 from unhaze.models.repository import Model
 from unhaze.models.runtime import verify
 from unhaze_edge.base_station import BaseStation
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def open_any_origin(location: str, api_key: str | None) -> Origin:
     """A gateway's URL, an s3:// prefix or a folder."""
     is_gateway = location.startswith(("http://", "https://"))
-    return BaseStation(location, api_key) if is_gateway else open_origin(location)
+    return BaseStation(location, api_key) if is_gateway else StoredOrigin(location)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tests.support.pictures import hazy_picture
 from unhaze.core.options import Options
 from unhaze.deployment import ModelSettings
 from unhaze.models.releases import keys
-from unhaze.models.releases.origins import open_origin, read_manifest
+from unhaze.models.releases.origins import StoredOrigin, read_manifest
 from unhaze.models.releases.publish import Publisher
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import open_storage
@@ -54,7 +54,7 @@ class Published:
         self.key = folder / "key"
         self.trust = keys.generate(self.key)
         self.publisher = Publisher(self.location, keys.read_private(self.key))
-        self.storage, self.source = open_storage(self.location), open_origin(self.location)
+        self.storage, self.source = open_storage(self.location), StoredOrigin(self.location)
 
     def publish(self, version, name="fast"):
         made = self.folder / f"made-{name}-{version}"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from unhaze.models.releases.errors import AlteredFileError, IncompleteFileError
 from unhaze.models.releases.manifest import Blob
-from unhaze.models.releases.origins import FolderOrigin, Origin
-from unhaze.storage import MissingFileError
+from unhaze.models.releases.origins import Origin
+from unhaze.storage import LocalStorage, MissingFileError
 
 PARTIAL_SUFFIX = ".part"
 
@@ -26,7 +26,8 @@ def holds(path: Path, blob: Blob) -> bool:
     """Whether a local file is exactly this blob."""
     if not path.is_file() or path.stat().st_size != blob.size:
         return False
-    return measure(FolderOrigin(str(path.parent)).read(path.name)) == blob
+    with LocalStorage(path.parent).open(path.name) as reader:
+        return measure(reader) == blob
 
 
 def download(origin: Origin, blob: Blob, target: Path) -> None:

@@ -2,13 +2,22 @@
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from unhaze.models.releases.manifest import MANIFEST_NAME, MAX_MANIFEST_BYTES, Manifest, verify
-from unhaze.storage import InvalidNameError, MissingFileError, StorageUnavailableError, is_s3, split_s3
+from unhaze.storage import (
+    InvalidNameError,
+    MissingFileError,
+    StorageUnavailableError,
+    is_s3,
+    open_storage,
+    split_s3,
+)
+
+if TYPE_CHECKING:
+    from unhaze.storage.s3 import S3Storage
 
 CHUNK_BYTES = 64 * 1024  # the most that is lost when a link breaks
 
@@ -23,15 +32,6 @@ class Origin(Protocol):
         """
 
 
-def open_origin(location: str) -> Origin:
-    """A folder or `s3://bucket/prefix`, which is not contacted yet. Raises InvalidNameError."""
-    if is_s3(location):
-        return S3Origin(location)
-    if "://" in location:
-        raise InvalidNameError(f"{location} is neither a folder nor s3://BUCKET/PREFIX")
-    return FolderOrigin(location)
-
-
 def read_manifest(origin: Origin, trusted: Iterable[Ed25519PublicKey]) -> Manifest:
     """Raises RepositoryError, or StorageError: MissingFileError where nothing is published."""
     data = bytearray()
@@ -44,40 +44,35 @@ def read_manifest(origin: Origin, trusted: Iterable[Ed25519PublicKey]) -> Manife
     return verify(bytes(data), trusted)
 
 
-class FolderOrigin:
+class StoredOrigin:
+    """A folder or `s3://bucket/prefix`, which is not contacted yet. Raises InvalidNameError."""
+
     def __init__(self, location: str) -> None:
+        if is_s3(location):
+            split_s3(location)
+        elif "://" in location:
+            raise InvalidNameError(f"{location} is neither a folder nor s3://BUCKET/PREFIX")
         self.location = location
-
-    def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
-        path = Path(self.location, name)
-        try:
-            if not path.is_file():  # opening a pipe would wait for ever
-                raise MissingFileError(f"{path}: no such file")
-            with path.open("rb") as file:
-                file.seek(start)
-                while chunk := file.read(CHUNK_BYTES):
-                    yield chunk
-        except OSError as error:
-            raise StorageUnavailableError(f"{path}: {error.strerror}") from error
-
-
-class S3Origin:
-    def __init__(self, location: str) -> None:
-        self.location = location
-        self._place = split_s3(location)
 
     def read(self, name: str, start: int = 0) -> Generator[bytes, None, None]:
         # Not before it is needed: boto3 is slow to import, and looks for credentials as it makes a client.
-        from botocore.exceptions import BotoCoreError
-        from urllib3.exceptions import HTTPError
+        storage = open_storage(self.location)
+        if start and is_s3(self.location):
+            yield from _rest_of_object(cast("S3Storage", storage), name, start)
+            return
+        with storage.open(name) as reader:
+            reader.read(start)
+            while chunk := reader.read(CHUNK_BYTES):
+                yield chunk
 
-        from unhaze.storage.s3 import S3Storage
 
-        storage = S3Storage(*self._place)
-        if start and storage.call("head_object", name)["ContentLength"] <= start:
-            return  # such a range is an error to S3
-        rest = {"Range": f"bytes={start}-"} if start else {}
-        with closing(storage.call("get_object", name, **rest)["Body"]) as body:
+def _rest_of_object(storage: "S3Storage", name: str, start: int) -> Generator[bytes, None, None]:
+    """A storage reads only from the start, which on a poor link might never reach the end."""
+    from botocore.exceptions import BotoCoreError
+    from urllib3.exceptions import HTTPError
+
+    if storage.call("head_object", name)["ContentLength"] > start:  # any other range is an error to S3
+        with closing(storage.call("get_object", name, Range=f"bytes={start}-")["Body"]) as body:
             try:
                 yield from body.iter_chunks(CHUNK_BYTES)
             except (BotoCoreError, HTTPError) as error:

@@ -18,7 +18,7 @@ from unhaze.models.releases.manifest import (
     is_triton_file,
     sign,
 )
-from unhaze.models.releases.origins import FolderOrigin, open_origin, read_manifest
+from unhaze.models.releases.origins import StoredOrigin, read_manifest
 from unhaze.models.repository import ModelRepository
 from unhaze.storage import LocalStorage, MissingFileError, Storage, is_s3, open_storage
 
@@ -35,7 +35,7 @@ class Publisher:
     def __init__(
         self, location: str, key: Ed25519PrivateKey, earlier_keys: Sequence[Ed25519PublicKey] = ()
     ) -> None:
-        self._origin = open_origin(location)
+        self._origin = StoredOrigin(location)
         self._storage: Storage = (
             open_storage(location) if is_s3(location) else LocalStorage(location, durable=True)
         )
@@ -129,7 +129,7 @@ class Publisher:
 
 def _scan(root: Path, paths: Iterable[Path], uploads: dict[Blob, Path]) -> Files:
     """The files among `paths`, which are added to `uploads`. Hidden ones, like .DS_Store, are left out."""
-    folder, files = FolderOrigin(str(root)), {}
+    folder, files = StoredOrigin(str(root)), {}
     for path in sorted(filter(Path.is_file, paths)):
         name = path.relative_to(root).as_posix()
         if "/." not in f"/{name}":
