@@ -27,7 +27,7 @@ from unhaze.models.providers import Providers
 from unhaze.models.repository import Model, ModelRepository
 from unhaze.models.runtime import Runtime
 from unhaze.pixels.warm_up import compile_loops
-from unhaze.storage.atomic import open_atomic
+from unhaze.storage.single_output import open_output
 from unhaze.video.smoothing import FrameSmoother
 
 __all__ = ["Dehazer", "Header", "Limits", "Model", "Options", "Reason", "Report", "Result"]
@@ -166,22 +166,18 @@ class Dehazer:
         overwrite: bool = False,
     ) -> Report:
         """Dehaze one file into another, which is whole or absent. Raises OutputExistsError or OSError too."""
-        source, target, estimator = Path(src), Path(dst), self.estimator(options)
-        with source.open("rb") as file:
-            if target.exists():
-                if target.samefile(source):
-                    raise OutputExistsError(f"{target} is the source itself, which is never changed")
-                if not overwrite:
-                    raise OutputExistsError(f"{target} exists: pass overwrite=True to replace it")
-            with self.open(file, str(source), options, threads=usable_cores()) as (opened, reading):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with open_atomic(target) as output:
-                    report = dehaze_source(opened, output, estimator, reading)
-                    if report.reason:
-                        file.seek(0)
-                        output.seek(0)
-                        shutil.copyfileobj(file, output)
-                        output.truncate()
+        estimator = self.estimator(options)
+        with (
+            open_output(Path(src), Path(dst), overwrite) as output,
+            Path(src).open("rb") as file,
+            self.open(file, str(src), options, threads=usable_cores()) as (opened, reading),
+        ):
+            report = dehaze_source(opened, output, estimator, reading)
+            if report.reason:
+                file.seek(0)
+                output.seek(0)
+                shutil.copyfileobj(file, output)
+                output.truncate()
         return report
 
     def process_pixels(
@@ -226,7 +222,7 @@ def dehaze_source(
     model, options, header = estimator.model, estimator.options, source.header
     try:
         verdict, field_for = _decide(source, estimator, reading, field, evidence)
-        if not verdict.reason:
+        if not verdict.reason and not reading.dry_run:
             source.write(target, field_for, note_for(model, options))
     except UnsuitedError as error:
         verdict = Verdict(error.reason)

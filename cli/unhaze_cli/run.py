@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from unhaze.core.file_result import FileResult
+from unhaze.core.file_result import FileResult, verdict_on
 from unhaze.core.limits import Limits
 from unhaze.core.options import Options
 from unhaze.core.text import printable
@@ -26,6 +26,7 @@ NAMES_SHOWN = 3
 @dehazing_options
 @click.option("--overwrite", is_flag=True, help="Replace files in DST that were not made from these sources.")
 @click.option("--independent", is_flag=True, help="Dehaze each frame alone, without steadying its flight.")
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing to DST.")
 @click.option("--report", metavar="FILE", help="Write a flight report, as one HTML file.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each file.")
 @click.option(
@@ -89,7 +90,7 @@ def command(
     except (InputError, StorageError) as error:
         raise click.UsageError(printable(str(error))) from error
 
-    progress = Progress(len(plan.files), as_json)
+    progress = Progress(len(plan.files), as_json, choices["dry_run"])
     try:
         run_plan(
             plan,
@@ -98,6 +99,7 @@ def command(
             progress.add,
             overwrite=overwrite,
             independent=choices["independent"],
+            dry_run=choices["dry_run"],
             budget=PixelBudget(slots=workers),
             on_estimate=progress.estimating,
             report=report,
@@ -118,11 +120,11 @@ def escape_what_cannot_be_encoded() -> None:
 class Progress:
     """A bar and the failures on standard error; the summary, or else the JSON records, on standard output."""
 
-    def __init__(self, total: int, as_json: bool) -> None:
+    def __init__(self, total: int, as_json: bool, dry_run: bool = False) -> None:
         self.counts: Counter[str] = Counter()
-        self._total, self._as_json = total, as_json
-        self._unchanged: dict[str, list[str]] = {}
-        self._haze_levels: list[float] = []
+        self._total, self._as_json, self._dry_run = total, as_json, dry_run
+        self._results: list[FileResult] = []
+        self._listed: dict[str, list[str]] = {}
         self._kept_outputs = False
         self._started = time.monotonic()
         self._bar = None
@@ -137,17 +139,21 @@ class Progress:
 
     def add(self, result: FileResult) -> None:
         self.counts["already done" if result.resumed else result.status] += 1
-        if result.haze_level is not None:
-            self._haze_levels.append(result.haze_level)
+        self._results.append(result)
         if self._as_json:
             self._say(json.dumps(result.to_dict()), err=False)
         if result.status == "failed":
             self._kept_outputs |= result.code == "output_exists"
             self._say(printable(f"failed: {result.name}: {result.message}"), err=True)
-        elif result.status == "dehazed" and result.message:
-            self._say(printable(f"note: {result.name}: {result.message}"), err=True)
-        elif result.status != "dehazed" and not result.resumed:
-            self._unchanged.setdefault(f"{result.status} ({result.message})", []).append(result.name)
+        elif result.status == "dehazed" and not result.resumed:
+            for note in filter(None, (result.message, *result.warnings)):
+                self._say(printable(f"note: {result.name}: {note}"), err=True)
+        elif result.may_be_hazy:
+            self._list(f"copied, and still as hazy as before ({result.message})", result)
+        elif not result.resumed:
+            self._list(f"{result.status} ({result.message})", result)
+        if result.is_doubtful:
+            self._list("doubtful, so worth a look", result)
         if self._bar is not None:
             self._bar.update()
 
@@ -155,17 +161,19 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
         lines = []
-        for why, names in sorted(self._unchanged.items()):
+        for why, names in sorted(self._listed.items()):
             more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
             lines.append(f"{why}: {', '.join(sorted(names)[:NAMES_SHOWN])}{more}")
         counts = self.counts + Counter({"not done": self._total - self.counts.total()})
         order = ("dehazed", "copied", "already done", "skipped", "failed", "not done")
         summary = ", ".join(f"{counts[kind]:,} {kind}" for kind in order if counts[kind])
         summary += f" in {time.monotonic() - self._started:.1f} s"
-        if self._haze_levels:
-            summary += f"; haze level {sum(self._haze_levels) / len(self._haze_levels):.2f}"
-            summary += " on average" if len(self._haze_levels) > 1 else ""
-        for line in (*lines, summary):
+        if levels := [result.haze_level for result in self._results if result.haze_level is not None]:
+            summary += f"; haze level {sum(levels) / len(levels):.2f}{' on average' * (len(levels) > 1)}"
+        if self._dry_run:
+            summary = f"Dry run, nothing was written. It would be {summary}"
+        verdict = verdict_on(self._results) if self._dry_run or len(levels) > 1 else None
+        for line in filter(None, (*lines, verdict, summary)):
             click.echo(printable(line), err=self._as_json)
         if self._kept_outputs:
             click.echo(
@@ -173,6 +181,9 @@ class Progress:
             )
         if stopped_by:
             click.echo(printable(f"Stopped: {stopped_by}. The same command will do the rest."), err=True)
+
+    def _list(self, heading: str, result: FileResult) -> None:
+        self._listed.setdefault(heading, []).append(result.name)
 
     def _say(self, line: str, err: bool) -> None:
         if self._bar is None:

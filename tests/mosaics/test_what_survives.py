@@ -182,7 +182,7 @@ def test_an_auxiliary_file_loses_its_statistics_and_keeps_its_georeferencing(tmp
         dataset.stats()
     auxiliary = tmp_path / "a.tif.aux.xml"
     assert b"STATISTICS_MEAN" in auxiliary.read_bytes()
-    auxiliary.write_bytes(sidecars.without_statistics(auxiliary.read_bytes()))
+    auxiliary.write_bytes(sidecars.without_stale_parts(auxiliary.read_bytes()))
     with rasterio.open(source) as dataset:
         assert (dataset.crs, dataset.tags(1)) == ("EPSG:32633", {})
 
@@ -193,4 +193,4 @@ def test_sidecars_are_known_by_name():
         == sidecars.auxiliary_of("day 1/A.TIF.aux.xml")
         == "day 1/A.TIF"
     )
-    assert not any(map(sidecars.pyramid_of, ["a.tif", "a.tfw", "a.tif.msk", "a.tif.msk.ovr", "a.vrt.ovr"]))
+    assert not any(map(sidecars.pyramid_of, ["a.tif", "a.tfw", "a.tif.msk", "a.tif.msk.ovr"]))

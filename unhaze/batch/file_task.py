@@ -1,5 +1,6 @@
 """Takes one file of a batch from its source to its output, wherever both are."""
 
+import io
 import logging
 import time
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import Any
 from unhaze import formats
 from unhaze.batch.budget import LARGE_FILE_BYTES, PixelBudget
 from unhaze.batch.estimates import Steadied
-from unhaze.batch.names import described_raster, is_gis_sidecar, is_system_file, promises_picture
+from unhaze.batch.names import is_gis_sidecar, is_system_file, promises_picture
 from unhaze.batch.outputs import Output, digest
 from unhaze.batch.pairing import Pairing
 from unhaze.core.file_result import FileResult
@@ -19,7 +20,7 @@ from unhaze.core.report import Reason
 from unhaze.errors import UnhazeError, is_fault_of_file
 from unhaze.flights.decision import Decision
 from unhaze.formats import sidecars
-from unhaze.pipeline import Dehazer
+from unhaze.pipeline import Dehazer, dehaze_source
 from unhaze.storage import Label, Reader, Storage
 from unhaze.storage.base import CHUNK_BYTES
 from unhaze.storage.errors import OutputAppearedError, SourceChangedError
@@ -28,7 +29,7 @@ from unhaze.storage.scratch import ORDINARY, PartialFile
 log = logging.getLogger(__name__)
 
 # Raise this when the same source and settings come to give another output, so that old ones are redone.
-REVISION = 1
+REVISION = 2
 
 _PLAIN_COPY, _VIDEO_COPY, _FRESHENED = (f"{REVISION}/{how}" for how in ("copy", "copy/video", "freshened"))
 _SIDECAR = ("sidecar", "not a format that unhaze dehazes")
@@ -50,6 +51,7 @@ class FileTask:
     steadied: Steadied | None = None
     asked_for: bool = False
     """It must be a picture or a video, and is dehazed even if it is a video."""
+    dry_run: bool = False
 
     @property
     def target(self) -> str:
@@ -139,7 +141,7 @@ class _Attempt:
 
     def run(self) -> FileResult:
         task = self._task
-        if self._describes_changed_raster():
+        if not task.dry_run and self._describes_changed_raster():
             return self._freshen()
         label = self.earlier()
         # The same flight counts too, as another processor may round the same field differently.
@@ -153,16 +155,18 @@ class _Attempt:
             if is_gis_sidecar(task.name):
                 return self._copy(head, reader, _PLAIN_COPY, *_SIDECAR)
             format = formats.identify(head, task.name)
-            kind = format.name if format and format.streamed else None
-            if kind == "video" and not self._dehazes_video:
-                return self._copy(head, reader, _VIDEO_COPY, "video", "videos are dehazed only on request")
-            if kind and not self._flight:
-                return self._stream(kind, head, reader)
-            found = promises_picture(task.name) or format
-            if not found and not task.asked_for:
+            if not (format or promises_picture(task.name) or task.asked_for):
                 return self._copy(head, reader, _PLAIN_COPY, *_SIDECAR)
-            if format is formats.RAW:
-                return self._copy(head, reader, _PLAIN_COPY, Reason.RAW.value, Reason.RAW.text)
+            if format and not format.source:
+                return self._copy(
+                    head, reader, _PLAIN_COPY, format.copy_reason.value, format.copy_reason.text
+                )
+            if format and format.name == "video" and not self._dehazes_video:
+                return self._copy(head, reader, _VIDEO_COPY, "video", "videos are dehazed only on request")
+            if task.dry_run:
+                return self._judge(head, reader)
+            if format and format.streamed and not self._flight:
+                return self._stream(format.name, head, reader)
             return self._dehaze(head, reader)
 
     def _copy(self, head: bytes, reader: Reader, settings: str, code: str, message: str) -> FileResult:
@@ -174,6 +178,8 @@ class _Attempt:
         self, result: FileResult, content: Iterable[bytes] | PartialFile, kind: str = "", settings: str = ""
     ) -> FileResult:
         """Write a picture or video whose format is `kind`, or else a copy with its `settings`."""
+        if self._task.dry_run:
+            return result
         origin: dict[str, Any] = {"kind": kind, "settings": settings or self._settings(kind)}
         origin |= {"flight": self._flight, "field": self._field_hash}
         stale: list[str] = []
@@ -217,6 +223,24 @@ class _Attempt:
             result = FileResult.of(name, output.report, len(output.data), decision.steadied)
             return self._put(result, [output.data], output.report.format)
 
+    def _judge(self, head: bytes, reader: Reader) -> FileResult:
+        """What would become of a picture or a video, of any size."""
+        task, dehazer, decision = self._task, self._dehazer, self._decision
+        with task.source.local_copy(task.name, chain([head], reader)) as path, path.open("rb") as file:
+            pixels = dehazer.probe_path(path, task.name, self._options).pixels
+            with (
+                self._budget.long_turn(pixels) as give_way,
+                dehazer.open(file, task.name, self._options, checkpoint=give_way, dry_run=True) as (
+                    source,
+                    reading,
+                ),
+            ):
+                estimator = dehazer.estimator(self._options)
+                report = dehaze_source(
+                    source, io.BytesIO(), estimator, reading, decision.field, decision.evidence
+                )
+        return FileResult.of(task.name, report, None, decision.steadied)
+
     def _stream(self, kind: str, head: bytes, reader: Reader) -> FileResult:
         """A TIFF or a video goes from one path to another, piece by piece."""
         task, dehazer, budget = self._task, self._dehazer, self._budget
@@ -242,27 +266,26 @@ class _Attempt:
 
     def _describes_changed_raster(self) -> bool:
         """Batches do a raster before the files that describe it, so its output says what became of it."""
-        task = self._task
-        raster, output = described_raster(task.name), described_raster(task.target)
-        if task.asked_for or not raster or not output or not task.source.stat(raster):
-            return False
-        label = Output(task.destination, output).label
-        return not label or label["result"]["status"] != "copied"
+        labels = (Output(self._task.destination, name).label for name in self._pairing.described_outputs())
+        return not self._task.asked_for and any(
+            not each or each["result"]["status"] != "copied" for each in labels
+        )
 
     def _freshen(self) -> FileResult:
         """Drop overviews and statistics that would show the raster as it was."""
         task = self._task
-        if sidecars.pyramid_of(task.name):
-            if self._output.is_from_source:  # any other was dealt with when its raster was written
-                task.destination.delete(task.target)
-            return FileResult(task.name, "skipped", "stale_overviews", "overviews of the hazy picture")
         label = self._output.label
         if label and self._output.is_from_source and label["settings"] == _FRESHENED:
             return FileResult(task.name, resumed=True, **label["result"])
-        with task.source.open(task.name) as reader:
-            self._dehazer.limits.check_bytes(reader.size)
-            before = reader.read()
-        after = sidecars.without_statistics(before)
+        before = after = None
+        if not sidecars.pyramid_of(task.name) and not task.name.lower().endswith(".rrd"):
+            with task.source.open(task.name) as reader:
+                self._dehazer.limits.check_bytes(reader.size)
+                after = sidecars.without_stale_parts(before := reader.read())
+        if after is None:
+            if self._output.is_from_source:  # any other was dealt with when its raster was written
+                task.destination.delete(task.target)
+            return FileResult(task.name, "skipped", "stale_overviews", "overviews of the hazy picture")
         why = _SIDECAR if after == before else ("stale_statistics", "less its statistics")
         result = FileResult(task.name, "copied", *why, size=len(after))
         return self._put(result, [after], settings=_FRESHENED)

@@ -23,7 +23,7 @@ def is_system_file(name: str) -> bool:
 
 
 def promises_picture(name: str) -> bool:
-    """Whether the file is damaged if it is not a JPEG, PNG or WebP."""
+    """Whether the file is damaged if it is not a picture."""
     format = formats.named_as(name)
     return bool(format and format.source and not format.streamed)
 
@@ -39,11 +39,16 @@ def described_raster(name: str) -> str | None:
     return sidecars.pyramid_of(name) or sidecars.auxiliary_of(name)
 
 
+def is_sidecar(name: str) -> bool:
+    """Whether it is no picture or video by its name. Such files are written after those that are."""
+    return not formats.named_as(name) or formats.is_mask_name(name)
+
+
 def pictures_of(sidecar: str) -> list[str]:
     """The names that the picture or video could have which this file goes with."""
     if raster := described_raster(sidecar):
         return [raster]
-    if is_gis_sidecar(sidecar):
+    if is_gis_sidecar(sidecar) and not sidecars.is_erdas(sidecar):
         return [sidecar[:-4]]
     stem = sidecar.removesuffix(PurePosixPath(sidecar).suffix)
     for ending in ("_mask", "_rpc"):
@@ -59,8 +64,8 @@ def is_flight_log(name: str) -> bool:
 
 
 def is_gis_sidecar(name: str) -> bool:
-    """Whether it holds a raster's overviews or mask: a TIFF inside, but no picture of its own."""
-    return name.lower().endswith((".ovr", ".msk"))
+    """Whether it holds a raster's overviews or mask: a raster inside, but no picture of its own."""
+    return name.lower().endswith((".ovr", ".msk", ".aux", ".rrd"))
 
 
 def folder_of(name: str) -> str:

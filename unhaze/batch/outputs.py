@@ -28,6 +28,8 @@ _REMEMBERED = (
     "width",
     "height",
     "steadied",
+    "confidence",
+    "warnings",
 )
 
 

@@ -8,11 +8,14 @@ from unhaze.batch.names import described_raster, folder_of, is_flight_log, may_b
 from unhaze.batch.outputs import Output
 from unhaze.core.file_result import FileResult
 from unhaze.errors import OutputExistsError
+from unhaze.formats import sidecars
 from unhaze.storage import Storage
+from unhaze.storage.names import is_name
 from unhaze.storage.stale_sidecars import is_overviews, refuse_misplacing, set_aside, sidecar_names
 
 # A flight's log is checked against this many of its frames, as each costs a read of it and of its output.
 FRAMES_SAMPLED = 8
+_LARGEST_VRT = 256 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Pairing:
 
     def check_sidecar(self, output: Output) -> None:
         """Raises OutputExistsError if this file would lie beside another source's picture."""
-        # With `overwrite` that picture is about to be replaced, unless its turn has come and it failed.
+        # With `overwrite` that picture may be about to be replaced, unless its turn has come and it failed.
         if output.is_from_source or (self.overwrite and not described_raster(self.name)):
             return
         for picture in self._strangers():
@@ -75,6 +78,23 @@ class Pairing:
                 self.destination.delete(name)
             elif sidecar.existing:
                 yield set_aside(self.destination, name)
+
+    def described_outputs(self) -> list[str]:
+        """The outputs of the source's rasters whose overviews or statistics this file may hold."""
+        raster = described_raster(self.name) or self.name
+        if sidecars.is_vrt(raster):
+            vrt = self.source.stat(raster)
+            is_readable = vrt and vrt.size <= _LARGEST_VRT
+            names = sidecars.vrt_sources(self.source.read(raster), raster) if is_readable else []
+            return [name for name in names if is_name(name) and self.source.stat(name)]
+        if raster != self.name:
+            output = described_raster(self.target)
+            return [output] if output and self.source.stat(raster) else []
+        return (
+            [entry.name for entry in self.source.find(pictures_of(raster))]
+            if sidecars.is_erdas(raster)
+            else []
+        )
 
     def _is_copy(self, output: str, sidecar: str) -> bool:
         if Output(self.destination, output, self.source.fingerprint(sidecar)).is_from_source:

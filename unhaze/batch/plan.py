@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from unhaze import formats
 from unhaze.batch.names import is_system_file
 from unhaze.storage import (
     Entry,
@@ -20,21 +21,9 @@ from unhaze.storage import (
 )
 from unhaze.storage.guard import guard_sources, guard_spellings, guard_trees, nested
 from unhaze.storage.names import is_name
+from unhaze.storage.stale_sidecars import is_overviews, sidecar_names
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_SUFFIX_FORMATS = {
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".png": "PNG",
-    ".webp": "WebP",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-}
-_WORLD_FILES: dict[str | None, tuple[str, ...]] = {
-    "JPEG": (".jgw", ".jpgw"),
-    "PNG": (".pgw", ".pngw"),
-    "TIFF": (".tfw", ".tifw"),
-}
 
 
 @dataclass(frozen=True)
@@ -98,13 +87,13 @@ def _plan_file(src: str, dst: str) -> Plan:
     destination, output_name = (open_storage(dst), name) if _names_folder(dst) else _split(dst)
     if (source.location, name) == (destination.location, output_name):
         raise InvalidPathError(f"the output would be {src} itself, and a source is never changed")
-    before, after = (_SUFFIX_FORMATS.get(PurePosixPath(n).suffix.lower()) for n in (name, output_name))
+    before, after = formats.named_as(name), formats.named_as(output_name)
     if before and after and before != after:
-        raise InvalidPathError(f"a picture keeps its format, so {name} cannot become a {after} file")
+        raise InvalidPathError(
+            f"a picture keeps its format, so {name} cannot become a {after.name.upper()} file"
+        )
     files, renamed = [source.stat(name) or Entry(name, 0)], {name: output_name}
-    for sidecar, output in zip(
-        _georeferencing(name, before), _georeferencing(output_name, before), strict=True
-    ):
+    for sidecar, output in zip(_companions(name), _companions(output_name), strict=True):
         with suppress(InvalidNameError):  # too long to exist
             # A case-blind disk finds one file under both spellings.
             if sidecar.lower() not in map(str.lower, renamed) and (entry := source.stat(sidecar)):
@@ -115,12 +104,11 @@ def _plan_file(src: str, dst: str) -> Plan:
     return Plan(source, destination, files, asked_for=name, renamed=renamed)
 
 
-def _georeferencing(name: str, format: str | None) -> list[str]:
-    """The files that GDAL would look for beside a picture, to place and mask it."""
+def _companions(name: str) -> list[str]:
+    """The files that place and mask a picture, or hold a video's telemetry."""
     stem = name.removesuffix(PurePosixPath(name).suffix)
-    endings = [*_WORLD_FILES.get(format, ()), ".wld", ".prj", ".rpb", "_rpc.txt"] if format else []
-    spellings = [stem + spelling for ending in endings for spelling in (ending, ending.upper())]
-    return [*spellings, f"{name}.aux.xml", f"{name}.msk"]
+    placing = [each for each in sidecar_names(name) if not is_overviews(each)]
+    return [*placing, *(stem + ending for ending in (".prj", ".PRJ", ".srt", ".SRT"))]
 
 
 def _plan_tree(src: str, dst: str) -> Plan:

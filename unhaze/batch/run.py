@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from unhaze.batch.budget import WAKE_SECONDS, Attempt, PixelBudget, StoppedError
 from unhaze.batch.estimates import EstimateTask, Steadied, flight_key, steady_flight
 from unhaze.batch.file_task import FileTask, Finished, find_finished
-from unhaze.batch.names import described_raster, flights_of, folder_of, may_be_frame
+from unhaze.batch.names import flights_of, folder_of, is_sidecar, may_be_frame
 from unhaze.batch.plan import Plan
 from unhaze.batch.reporting import RunReport
 from unhaze.batch.tasks import Task, TaskResult, perform
@@ -39,6 +39,7 @@ def run_plan(
     *,
     overwrite: bool = False,
     independent: bool = False,
+    dry_run: bool = False,
     budget: PixelBudget | None = None,
     on_estimate: Callable[[int], None] | None = None,
     report: RunReport | None = None,
@@ -46,15 +47,17 @@ def run_plan(
     """Dehaze or copy every file, and call `on_file` with each result. No two callbacks run at once.
 
     `on_estimate` is told how many frames are left to estimate before more are written. For a `report`, every
-    frame is estimated, even if it is finished or alone. It is written however the run ends.
+    frame is estimated, even if it is finished or alone. It is written however the run ends. A `dry_run`
+    says what would become of each file, and leaves the destination alone.
 
     A fault that no file is to blame for ends the run and is raised: ModelError, or a TemporaryError that has
     lasted PATIENCE_SECONDS. So is KeyboardInterrupt. The pictures in hand are finished first, but a mosaic or
     video is dropped at its next piece.
     """
     budget = budget or PixelBudget()
-    _prepare_folders(plan)
-    template = FileTask(plan.source, plan.destination, "", dehazer.pin(options), overwrite)
+    if not dry_run:
+        _prepare_folders(plan)
+    template = FileTask(plan.source, plan.destination, "", dehazer.pin(options), overwrite, dry_run=dry_run)
     try:
         _Run(plan, template, dehazer, budget, independent, on_file, on_estimate, report).go()
     finally:
@@ -85,8 +88,8 @@ class _Run:
             self._fly(some)
         flown = {name for frames in flights for name in frames}
         rest = [name for name in names if name not in flown]
-        self._write(self._task(name) for name in rest if not described_raster(name))
-        self._write(self._task(name) for name in rest if described_raster(name))
+        self._write(self._task(name) for name in rest if not is_sidecar(name))
+        self._write(self._task(name) for name in rest if is_sidecar(name))
 
     def _fly(self, flights: list[list[str]]) -> None:
         """A flight is estimated again only if some of it is not finished, or its frames are not the same."""

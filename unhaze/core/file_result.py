@@ -1,5 +1,7 @@
 """What became of one file of a batch."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -8,6 +10,19 @@ from unhaze.errors import UnhazeError
 
 Status = Literal["dehazed", "copied", "skipped", "failed"]
 
+DOUBTFUL = 0.8
+_UNJUDGED = (
+    "unsupported_format",
+    "video",
+    "video_coding",
+    "jpeg_coding",
+    "tiff_coding",
+    "raw",
+    "multispectral",
+    "layered",
+    "animated",
+)
+
 
 @dataclass(frozen=True)
 class FileResult:
@@ -15,7 +30,8 @@ class FileResult:
 
     `resumed` means that the right output was already there. `size` is the output's, in bytes. `seconds` has
     the total and the stages that ran. The model's fields are None where no picture was read. `steadied`
-    means that the frames around it changed its correction.
+    means that the frames around it changed its correction or its verdict. `confidence` and `warnings` are
+    as in a Report.
     """
 
     name: str
@@ -32,9 +48,14 @@ class FileResult:
     height: int | None = None
     steadied: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
+    confidence: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "warnings", tuple(self.warnings))  # JSON gives a list
 
     @classmethod
-    def of(cls, name: str, report: Report, size: int, steadied: bool = False) -> "FileResult":
+    def of(cls, name: str, report: Report, size: int | None, steadied: bool = False) -> "FileResult":
         return cls(
             name,
             report.outcome,
@@ -49,6 +70,8 @@ class FileResult:
             height=report.height,
             steadied=steadied,
             seconds=report.seconds,
+            confidence=report.confidence,
+            warnings=report.warnings,
         )
 
     @classmethod
@@ -59,6 +82,32 @@ class FileResult:
     def has_output(self) -> bool:
         return self.status in ("dehazed", "copied")
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether someone should look at it, as the verdict of haze or no haze may well be wrong."""
+        return self.confidence is not None and self.confidence < DOUBTFUL
+
+    @property
+    def may_be_hazy(self) -> bool:
+        """Whether it is a photograph or a video that was copied without being judged."""
+        return self.status == "copied" and self.code in _UNJUDGED
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""
         return asdict(self)
+
+
+def verdict_on(results: Iterable[FileResult]) -> str | None:
+    """Words such as "412 frames: clear, nothing to do". None if no picture was judged."""
+    kinds = Counter(
+        result.status == "dehazed"
+        for result in results
+        if result.status == "dehazed" or result.code == "little_haze"
+    )
+    hazy, clear = kinds[True], kinds[False]
+    if not kinds:
+        return None
+    words = (
+        f"{hazy:,} hazy, {clear:,} clear" if hazy and clear else "hazy" if hazy else "clear, nothing to do"
+    )
+    return f"{hazy + clear:,} frame{'s' * (hazy + clear > 1)}: {words}"

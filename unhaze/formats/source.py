@@ -21,8 +21,9 @@ NOTE_START = b"unhaze model="
 class Reading:
     """How a source is to be read. `checkpoint` is called between pieces of work, and may raise to stop it.
 
-    `least_side` is set if nothing will be written, so that the source may decode no more than that many
-    pixels along each side. The source adds to `seconds`, by stage, and to `warnings`, for the file's record.
+    In a `dry_run` it is judged and not written. With a `least_side` it is only surveyed, and may decode no
+    more than that many pixels along each side.
+    The source adds to `seconds`, by stage, and to `warnings`, for the file's record.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Reading:
     limits: Limits
     threads: int = 1
     checkpoint: Callable[[], None] = lambda: None
+    dry_run: bool = False
     least_side: int | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-from unhaze.core.file_result import FileResult
+from unhaze.core.file_result import FileResult, verdict_on
 from unhaze.core.options import Options
 from unhaze.core.text import escape
 from unhaze.flights.order import name_order
@@ -64,8 +64,13 @@ def _page(title: str, options: Options, rows: Sequence[Row], previews: Previews)
         f"<h1>{escape(title)}</h1><p>Flight report by unhaze. Model {escape(options.model)}, "
         f"version {options.version}, strength {options.strength:g}.</p>"
     )
+    if verdict := verdict_on(results):
+        yield f'<p id="verdict"><strong>{verdict}.</strong></p>'
     yield from _totals(results, len(rows), dots)
     yield from _failures([result for result in results if result.status == "failed"])
+    yield from _doubts(
+        [(result, dot) for (_, result), dot in zip(pictures, dots, strict=True) if result.is_doubtful]
+    )
     if dots:
         yield from _plots(dots)
     yield from _unchanged(rows)
@@ -102,6 +107,17 @@ def _failures(failed: Sequence[FileResult]) -> Iterator[str]:
         yield "</table>"
 
 
+def _doubts(doubtful: Sequence[tuple[FileResult, plots.Dot]]) -> Iterator[str]:
+    if doubtful:
+        yield "<h2>Doubtful</h2><p>The verdict on these may be wrong, so they are worth a look.</p>"
+        yield '<table id="doubtful"><tr><th>File<th>Taken for<th>Confidence'
+        for result, dot in doubtful:
+            verdict = "hazy" if result.status == "dehazed" else "clear"
+            link = f'<a href="#{dot.anchor}">{escape(result.name)}</a>'
+            yield f"<tr><td>{link}<td>{verdict}<td>{result.confidence:.0%}"
+        yield "</table>"
+
+
 def _plots(dots: Sequence[plots.Dot]) -> Iterator[str]:
     top, placed = plots.top_level(dots), [dot for dot in dots if dot.latitude is not None]
     yield "<h2>Haze level</h2>"
@@ -121,7 +137,8 @@ def _unchanged(rows: Sequence[Row]) -> Iterator[str]:
         if row.result is None:
             groups.setdefault("not done", []).append(row.name)
         elif row.result.status in ("copied", "skipped"):
-            groups.setdefault(f"{row.result.status}: {row.result.message}", []).append(row.name)
+            what = "copied, and still as hazy as before" if row.result.may_be_hazy else row.result.status
+            groups.setdefault(f"{what}: {row.result.message}", []).append(row.name)
     if groups:
         yield "<h2>Not dehazed</h2>"
     for why, names in sorted(groups.items()):
@@ -137,8 +154,9 @@ def _card(row: Row, result: FileResult, dot: plots.Dot, thumbnails: tuple[bytes,
         for moment, jpeg in (("Before", before), ("After", after if result.status == "dehazed" else before)):
             images += f'<img alt="{moment}" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
     outcome = result.message or ("steadied" if result.steadied else "on its own")
+    sure = f"confidence {result.confidence:.0%}" if result.confidence else None
     taken = row.capture.time.partition(".")[0].replace(":", "-", 2)
-    facts = " · ".join(filter(None, (f"haze {dot.level:.2f}", outcome, taken)))
+    facts = " · ".join(filter(None, (f"haze {dot.level:.2f}", sure, outcome, *result.warnings, taken)))
     return (
         f'<figure id="{dot.anchor}"><div>{images}</div>'
         f"<figcaption>{escape(row.name)}<small>{escape(facts)}</small></figcaption></figure>"
