@@ -68,7 +68,7 @@ def test_what_s3_refuses_fails_by_name_stays_here_and_holds_up_no_other(outbox, 
         add(name, data)
     outbox.storage.delete("gone.jpg")
     uploader = Uploader(outbox, bucket)
-    send_all(uploader)
+    assert not send_all(uploader), "a refused name must not even pause the uploads"
     add("later.jpg", b"y")
     assert not send_all(uploader)
     assert contents(open_storage(bucket)) == {"é #1.mp4": large, "later.jpg": b"y"}
