@@ -1,6 +1,6 @@
 """Jobs and requests on two gateways and a Ray cluster, while each of them, S3 and the database fail in turn.
 
-Every result is compared, byte for byte, with that of a quiet run. Needs minio and postgres on PATH, and Ray.
+Every result is compared, byte for byte, with that of a quiet run. Needs minio and postgres on PATH.
 """
 
 import os
@@ -96,7 +96,8 @@ class Flight:
 @click.option("--size", default=(640, 480), type=(int, int), help="Of a frame.")
 @click.option("--faults", default=15, help="Spread evenly over the files.")
 @click.option("--outage", default=5.0, help="The seconds for which a server stays away.")
-def main(jobs: int, frames: int, size: tuple[int, int], faults: int, outage: float) -> None:
+@click.option("--ray/--no-ray", default=True, help="Without Ray, the gateways process the pictures.")
+def main(jobs: int, frames: int, size: tuple[int, int], faults: int, outage: float, ray: bool) -> None:
     go_offline()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
@@ -107,18 +108,17 @@ def main(jobs: int, frames: int, size: tuple[int, int], faults: int, outage: flo
         flights = [Flight(number, folder, bucket) for number in range(jobs)]
         for flight in flights:
             flight.prepare(frames, size)
-        cluster = stack.enter_context(Cluster(**s3.environment))
+        cluster = stack.enter_context(Cluster(**s3.environment)) if ray else None
         settings = {"storage": f"{bucket}/own", "database_url": database.new_database(), **s3.environment}
-        gateways = [
-            stack.enter_context(Gateway(ray=cluster.url, ray_token=TOKEN, ray_files=4, **settings))
-            for _ in range(2)
-        ]
+        if cluster:
+            settings |= {"ray": cluster.url, "ray_token": TOKEN, "ray_files": 4}
+        gateways = [stack.enter_context(Gateway(**settings)) for _ in range(2)]
         clients = [stack.enter_context(Client(gateway.url, patience=PATIENCE)) for gateway in gateways]
         for client in clients:
             client.models()  # a client is patient only with a gateway that has answered once
         menu = [
             ("a gateway killed", partial(_interrupt, gateways[0], outage)),
-            ("a replica killed", partial(_kill_replica, cluster)),
+            *([("a replica killed", partial(_kill_replica, cluster))] if cluster else []),
             ("S3 killed", partial(_interrupt, s3, outage)),
             ("a gateway killed", partial(_interrupt, gateways[1], outage)),
             ("the database killed", partial(_interrupt, database, outage)),
