@@ -87,7 +87,11 @@ class Connection(HttpToolsProtocol):
     def _allow(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self.loop.call_later(seconds, lambda: self._is_answering or self.drop())
+        self._timer = self.loop.call_later(seconds, self._drop_unless_answering)
+
+    def _drop_unless_answering(self) -> None:
+        if not self._is_answering:
+            self.drop()
 
     async def _shake_hands(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
         try:

@@ -29,7 +29,7 @@ def lock(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Job 
     return Job.from_row(row) if row else None
 
 
-def first_understood(connection: sa.Connection, query: sa.Select[Any]) -> str | None:
+def first_understood(connection: sa.Connection, query: "sa.Select[Any, Any, Any]") -> str | None:
     """The first job that this release can work on. `query` gives the id, stage and request of each."""
     for rows in (query.limit(1), query):  # it is nearly always the very first
         found = connection.execute(rows).all()
