@@ -23,7 +23,7 @@ class Format:
 
     `source` is the class that opens it, as module:name under this package. A format without one is copied,
     for `copy_reason`. A `streamed` format is worked on piece by piece, and so may have any size. `extra` is
-    the optional part of unhaze that it needs.
+    the optional part of unhaze that it needs. One that `needs_suffix` shares its magic with other files.
     """
 
     name: str
@@ -33,6 +33,12 @@ class Format:
     streamed: bool = False
     extra: str | None = None
     copy_reason: Reason = Reason.UNSUPPORTED_FORMAT
+    needs_suffix: bool = False
+
+    def matches(self, head: bytes, name: str) -> bool:
+        return bool(re.match(self.magic, head, re.DOTALL)) and (
+            self.has_suffix(name) or not self.needs_suffix
+        )
 
     def has_suffix(self, name: str) -> bool:
         return PurePath(name).suffix.lower() in self.suffixes.split()
@@ -41,6 +47,11 @@ class Format:
 _TIFF = rb"II[*+]\0|MM\0[*+]"
 # MP4 and MOV share their container with still pictures, sound and Canon's RAW.
 _MP4 = rb"....ftyp(qt  |iso|mp4|avc1|hvc1|M4V|XAVC|MSNV|CAEP|dash)|\0\0..(moov|mdat|wide)"
+_JPEG_2000 = rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51"
+# Text may start with BM too, so the size of the second header is part of the magic.
+_BMP = rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0"
+# WebM, FLV, Windows Media, MPEG program streams, MXF, 3GP and Ogg. Some of them also hold sound alone.
+_OTHER_VIDEO = rb"\x1aE\xdf\xa3|FLV\x01|0&\xb2u|\0\0\x01[\xba\xb3]|\x06\x0e\+4|....ftyp3g|OggS"
 _RAW = rb"IIR[OS]|MMOR|IIU\0|FUJIFILMCCD-RAW|....ftypcrx "
 
 RAW = Format("raw", _RAW, ".dng .arw .cr2 .nef .nrw .pef .srw .iiq .3fr .gpr", copy_reason=Reason.RAW)
@@ -49,8 +60,22 @@ FORMATS = (
     Format("png", rb"\x89PNG\r\n\x1a\n", ".png", "png:Png"),
     Format("webp", rb"RIFF....WEBP", ".webp", "webp:Webp"),
     Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True),
+    Format("jpeg2000", _JPEG_2000, ".jp2 .j2k .j2c .jpc .jpf .jpx", "jpeg2000.file:Jpeg2000"),
+    Format("bmp", _BMP, ".bmp", "bmp:Bmp"),
     Format("video", _MP4, ".mp4 .mov", "video.clip:Clip", streamed=True, extra="video"),
     RAW,
+    Format("heic", rb"....ftyp(he[iv][cxms]|m[is]f1)", ".heic .heif .hif"),
+    Format("avif", rb"....ftypavi[fs]", ".avif"),
+    Format("gif", rb"GIF8[79]a", ".gif"),
+    Format("jpegxl", rb"\xff\n|\0\0\0\x0cJXL ", ".jxl", needs_suffix=True),
+    Format("psd", rb"8BPS\0[\x01\x02]", ".psd .psb"),
+    Format("openexr", rb"v/1\x01", ".exr"),
+    Format("pnm", rb"P[1-7Ff]\s", ".pnm .ppm .pgm .pbm .pam .pfm", needs_suffix=True),
+    Format("ecw", rb"e[\x01-\x03]", ".ecw", needs_suffix=True),
+    Format("mrsid", rb"msid", ".sid", needs_suffix=True),
+    Format("erdas", rb"EHFA_HEADER_TAG", ".img", needs_suffix=True),  # as .aux or .rrd it holds overviews
+    Format("nitf", rb"(NITF|NSIF)0[12]\.\d\d", ".ntf .nitf .nsf"),
+    Format("other_video", _OTHER_VIDEO, ".webm .flv .wmv .asf .mpg .mpeg .mxf .3gp .ogv", needs_suffix=True),
 )
 
 # How OpenDroneMap, Metashape and RealityCapture name the mask of a frame.
@@ -59,7 +84,7 @@ _MASK_STEM = re.compile(r"[._]mask$", re.IGNORECASE)
 
 def identify(head: bytes, name: str) -> Format | None:
     """The format that a file's first `SNIFF_BYTES` announce."""
-    found = next((each for each in FORMATS if re.match(each.magic, head, re.DOTALL)), None)
+    found = next((each for each in FORMATS if each.matches(head, name)), None)
     # Most RAW formats are TIFF inside, and their first image is often an ordinary preview.
     return RAW if found and found.name == "tiff" and RAW.has_suffix(name) else found
 

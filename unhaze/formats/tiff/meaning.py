@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,21 +37,30 @@ def read_samples(codec: Codec, chosen: tuple[int, ...] | None) -> Samples:
         raise InvalidOptionError(f"band {max(chosen)} was asked for, but the TIFF has {image.samples} bands")
     last, extra = image.samples - 1, directory.numbers(TagCode.EXTRA_SAMPLES)[-1:].tolist()
     tagged = last >= 3 and extra in ([_PREMULTIPLIED], [_STRAIGHT]) and image.samples not in (chosen or ())
-    alpha = last if tagged and _holds_opacity(codec, last) else None
+    alpha = last if tagged and is_opacity(_some_pixels(codec)[:, last]) else None
     if not chosen and image.samples - (alpha is not None) > 3:
         raise UnsuitedError(Reason.MULTISPECTRAL)
+    return replace(
+        declared_samples(directory, np.dtype(image.dtype), image.bits, chosen),
+        alpha=alpha,
+        premultiplied=alpha is not None and extra == [_PREMULTIPLIED],
+        lossy=codec.is_lossy,
+    )
+
+
+def declared_samples(
+    directory: Directory, dtype: np.dtype, bits: int | None, chosen: tuple[int, ...] | None
+) -> Samples:
+    """The colours, nodata and units that the tags declare. Raises UnsuitedError."""
     colours = tuple(band - 1 for band in chosen) if chosen else _colours_by_name(directory)
     return Samples(
         colours,
-        alpha,
-        premultiplied=alpha is not None and extra == [_PREMULTIPLIED],
-        nodata=_nodata(directory, np.dtype(image.dtype)),
+        nodata=_nodata(directory, dtype),
         is_placed=TagCode.GEO_KEYS in directory.tags,
-        lossy=codec.is_lossy,
         units=Units(
             _band_numbers(directory, "scale", colours, 1),
             _band_numbers(directory, "offset", colours, 0),
-            bits=image.bits,
+            bits=bits,
             linear=is_linear(profile.data) if (profile := directory.tags.get(TagCode.ICC_PROFILE)) else False,
             from_satellite=_pixel_metres(directory) >= _SATELLITE_PIXEL_METRES,
         ),
@@ -116,9 +126,8 @@ def _pixel_metres(directory: Directory) -> float:
     return math.hypot(*steps) * (_METRES_A_DEGREE if in_degrees else 1)
 
 
-def _holds_opacity(codec: Codec, band: int) -> bool:
+def is_opacity(values: np.ndarray) -> bool:
     """GDAL tags any fourth 8-bit band as alpha, near infrared included. Real alpha is mostly opaque."""
-    values = _some_pixels(codec)[:, band]
     values = values[values > 0]
     return not values.size or bool(np.mean(values >= 0.98 * values.max()) > 0.3)
 
