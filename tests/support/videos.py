@@ -13,15 +13,34 @@ ENCODERS = {
 }
 
 
-def write_video(path, frames, codec="libx264", layout="yuv420p", full_range=False, times=None, drone=False):
-    """RGB arrays as BT.709 to `path`, returned. `drone` adds rotation, tags, sound and telemetry."""
+def write_video(
+    path,
+    frames,
+    codec="libx264",
+    layout="yuv420p",
+    full_range=False,
+    times=None,
+    drone=False,
+    options=(),
+    muxing=None,
+    add=None,
+):
+    """RGB arrays as BT.709 to `path`, returned. `drone` adds rotation, tags, sound and telemetry.
+
+    `options` are the encoder's and `muxing` the muxer's. `add(container, video)` may add streams and tags,
+    and return their packets.
+    """
     times = times or [1001 * number for number in range(len(frames))]
     colour_range = 2 if full_range else 1
-    with av.open(str(path), "w") as container:
-        video = container.add_stream(codec, Fraction(30_000, 1001), dict(ENCODERS.get(codec, {})))
+    with av.open(str(path), "w", container_options=muxing) as container:
+        video = container.add_stream(codec, Fraction(30_000, 1001), ENCODERS.get(codec, {}) | dict(options))
         video.height, video.width, _ = frames[0].shape
         video.pix_fmt, video.time_base, video.codec_context.time_base = layout, TIME_BASE, TIME_BASE
         video.color_range, video.colorspace, video.color_primaries, video.color_trc = colour_range, 1, 1, 1
+        if path.suffix == ".avi" or codec == "mpeg2video":  # whose unit of time is the frame
+            video.time_base = video.codec_context.time_base = 1001 * TIME_BASE
+        if add:
+            container.mux(add(container, video) or [])
         if drone:
             _add_what_a_drone_records(container, video, times)
         for array, time in zip(frames, times, strict=True):
@@ -46,15 +65,28 @@ def _add_what_a_drone_records(container, video, times):
         cover = container.add_stream("mjpeg", 1, width=32, height=32, pix_fmt="yuvj420p")
         cover.disposition = av.stream.Disposition.attached_pic
         container.mux(cover.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), "rgb24")))
-    tone = av.AudioFrame.from_ndarray(np.sin(np.arange(20_000, dtype="f4") / 9)[None], "fltp", "mono")
-    tone.sample_rate, tone.pts = 48_000, 0
-    container.mux([*sound.encode(tone), *sound.encode()])
+    container.mux(tone(sound))
     for time in times[::4]:
         text = f"F/2.8, ISO 100, GPS (7.25, 46.5, {time})".encode()
         packet = av.Packet(struct.pack(">H", len(text)) + text)
         packet.stream, packet.time_base, packet.pts, packet.dts = subtitles, TIME_BASE, time, time
         packet.duration = 2000
         container.mux(packet)
+
+
+def tone(sound):
+    """The packets of 0.4 seconds of a stream of sound."""
+    frame = av.AudioFrame.from_ndarray(np.sin(np.arange(20_000, dtype="f4") / 9)[None], "fltp", "mono")
+    frame.sample_rate, frame.pts = 48_000, 0
+    return [*sound.encode(frame), *sound.encode()]
+
+
+def packets_of(path, kind):
+    """The time and bytes of each packet of the one stream of that kind."""
+    with av.open(str(path)) as container:
+        (stream,) = (stream for stream in container.streams if stream.type == kind)
+        found = (packet for packet in container.demux(stream) if packet.size)
+        return [(packet.pts * packet.time_base, bytes(packet)) for packet in found]
 
 
 def read_video(path):

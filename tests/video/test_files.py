@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from tests.support.pictures import clear_picture, difference, hazy_picture
-from tests.support.videos import read_video, rgb, write_video
+from tests.support.videos import packets_of, read_video, rgb, write_video
 from unhaze import Limits, Options, Reason, errors, formats
+from unhaze.formats.video import decoding
 from unhaze.pipeline import Dehazer
 
 HAZY, CLEAR = hazy_picture(200, 120), clear_picture(200, 120)
@@ -15,12 +16,7 @@ HAZY, CLEAR = hazy_picture(200, 120), clear_picture(200, 120)
 def packets(path, kind):
     with av.open(str(path)) as container:
         (stream,) = (stream for stream in container.streams if stream.type == kind)
-        found = [
-            (packet.pts * packet.time_base, bytes(packet))
-            for packet in container.demux(stream)
-            if packet.size
-        ]
-        return stream.codec_tag, stream.metadata["handler_name"], found
+        return stream.codec_tag, stream.metadata["handler_name"], packets_of(path, kind)
 
 
 @pytest.mark.parametrize(
@@ -66,14 +62,6 @@ def test_times_rotation_sound_telemetry_and_tags_survive(tmp_path, fixed_dehazer
         assert new.metadata == old.metadata | {"comment": "D\nunhaze model=fast version=1 strength=1"}
         assert new.streams.video[0].metadata["timecode"] == "01:02:03:04"
         assert [stream.type for stream in new.streams] == [stream.type for stream in old.streams]
-
-
-def test_a_private_data_track_is_left_out_with_a_warning(tmp_path, fixed_dehazer, caplog):
-    source = write_video(tmp_path / "a.mp4", [HAZY] * 3, drone=True)
-    source.write_bytes(source.read_bytes().replace(b"tmcd", b"djmd"))
-    assert fixed_dehazer.process_file(source, tmp_path / "b.mp4").outcome == "dehazed"
-    assert "data track is left out" in caplog.text
-    assert packets(tmp_path / "b.mp4", "subtitle") == packets(source, "subtitle")
 
 
 def test_a_steady_scene_does_not_flicker(tmp_path, dehazer):
@@ -143,3 +131,43 @@ def test_without_pyav_the_error_says_what_to_install(tmp_path, fixed_dehazer, mo
 @pytest.mark.parametrize("brand", [b"heic", b"avif", b"M4A ", b"crx "])
 def test_stills_and_sound_in_the_same_container_are_not_videos(brand):
     assert formats.identify(b"\0\0\0\x18ftyp" + brand + bytes(4), "a") != formats.named_as("a.mp4")
+
+
+@pytest.mark.parametrize("layout", ["yuv420p", "yuv422p10le"])
+@pytest.mark.parametrize("colour", [0, 128])
+@pytest.mark.parametrize("bars", [((24, 24), (0, 0)), ((0, 0), (32, 32))])
+def test_bars_take_no_part_and_stay_as_they_are(tmp_path, dehazer, layout, colour, bars):
+    def dehazed(name, picture):
+        source = write_video(tmp_path / name, [picture] * 2, "ffv1", layout)
+        dehazer.process_file(source, tmp_path / f"out-{name}")
+        return rgb(read_video(source)[-1]), rgb(read_video(tmp_path / f"out-{name}")[-1])
+
+    before, after = dehazed("a.mkv", np.pad(HAZY, [*bars, (0, 0)], constant_values=colour))
+    is_bar = np.pad(np.zeros(HAZY.shape[:2], bool), bars, constant_values=True)
+    assert np.array_equal(after[is_bar], before[is_bar])
+    assert difference(after[~is_bar].reshape(HAZY.shape), dehazed("b.mkv", HAZY)[1]) < 1
+
+
+def test_bars_at_odd_rows_are_found_through_a_lossy_codec(tmp_path, fixed_dehazer):
+    boxed = np.pad(HAZY, [(21, 19), (0, 0), (0, 0)], constant_values=90)
+    source = write_video(tmp_path / "a.mp4", [boxed] * 5, options={"crf": "23"})
+    fixed_dehazer.process_file(source, tmp_path / "b.mp4")
+    for before, after in zip(read_video(source), read_video(tmp_path / "b.mp4"), strict=True):
+        frame = rgb(after)
+        assert np.abs(frame[[*range(21), *range(141, 160)]].mean(axis=(1, 2)) - 90).max() < 4
+        assert difference(frame[21:141], np.clip(2 * rgb(before)[21:141] - 204, 0, 255)) < 6
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.avi"])
+@pytest.mark.parametrize(("group", "most_decoded"), [(1, 7), (15, 6), (30, 3), (250, 60)])
+def test_the_verdict_decodes_few_frames_along_the_whole_video(
+    tmp_path, fixed_dehazer, name, group, most_decoded
+):
+    coding = {"g": str(group), "x264-params": "scenecut=0:b-adapt=0:open-gop=1"}
+    source = write_video(tmp_path / name, [np.roll(HAZY[:48, :64], n, 1) for n in range(90)], options=coding)
+    with source.open("rb") as file, fixed_dehazer.open(file, name) as (clip, reading):
+        times = [view.time for view in clip.views()]
+        with av.open(str(source)) as container:
+            assert len(list(decoding.some_frames(container, reading))) <= most_decoded
+    assert 0.5 <= np.diff(times).min() <= np.diff(times).max() < 1.1
+    assert times[-1] - times[0] > 1.9

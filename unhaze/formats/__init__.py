@@ -47,6 +47,9 @@ class Format:
 _TIFF = rb"II[*+]\0|MM\0[*+]"
 # MP4 and MOV share their container with still pictures, sound and Canon's RAW.
 _MP4 = rb"....ftyp(qt  |iso|mp4|avc1|hvc1|M4V|XAVC|MSNV|CAEP|dash)|\0\0..(moov|mdat|wide)"
+# A transport stream has only a G at the start of each packet, so text is ruled out by a byte that it lacks.
+_TS = rb"(?=.*[\0\xff])(G.{187}G.{187}G|....G.{191}G.{191}G)"
+_VIDEO = b"|".join([_MP4, _TS, rb"\x1aE\xdf\xa3.{,60}matroska", rb"RIFF....AVI "])
 _JPEG_2000 = rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51"
 # Text may start with BM too, so the size of the second header is part of the magic.
 _BMP = rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0"
@@ -62,7 +65,9 @@ FORMATS = (
     Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True),
     Format("jpeg2000", _JPEG_2000, ".jp2 .j2k .j2c .jpc .jpf .jpx", "jpeg2000.file:Jpeg2000"),
     Format("bmp", _BMP, ".bmp", "bmp:Bmp"),
-    Format("video", _MP4, ".mp4 .mov", "video.clip:Clip", streamed=True, extra="video"),
+    Format(
+        "video", _VIDEO, ".mp4 .mov .mkv .ts .mts .m2ts .avi", "video.clip:Clip", streamed=True, extra="video"
+    ),
     RAW,
     Format("heic", rb"....ftyp(he[iv][cxms]|m[is]f1)", ".heic .heif .hif"),
     Format("avif", rb"....ftypavi[fs]", ".avif"),

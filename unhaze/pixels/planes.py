@@ -3,18 +3,23 @@
 Converting to RGB and back would take longer than everything else, and round twice.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from unhaze.core.field import Field
 from unhaze.pixels import loops
+from unhaze.pixels.borders import find_inside
 from unhaze.pixels.kernels import resize
+from unhaze.pixels.samples import Samples
 from unhaze.pixels.survey import Survey
 
 BT601, BT709, BT2020 = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593)
 """The shares of red and of blue in luma."""
+
+_NO_BARS = (0, 0, 0, 0)
+_FLAT_BAR = 2.5  # 8-bit levels, which allow for a codec's ringing
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class Coding:
 class Planes:
     """Three contiguous uint8 or uint16 arrays, whose rows may be padded beyond the frame's `width`.
 
-    A chroma sample covers `across` pixels of a row, which is 1 or 2. `time` is in seconds.
+    A chroma sample covers `across` pixels of a row, which is 1 or 2. `time` is in seconds. `bars` are the
+    pixels at the top, left, bottom and right that take no part.
     """
 
     luma: np.ndarray
@@ -59,8 +65,26 @@ class Planes:
     across: int
     coding: Coding
     time: float = 0.0
+    bars: tuple[int, ...] = _NO_BARS
+
+    def between_bars(self, earlier: "Planes | None") -> "Planes":
+        """With its letterbox bars. An `earlier` frame's hold while they are flat, so as not to flicker."""
+        luma = self.luma[:, : self.width]
+        luma = luma if self.coding.bits == 8 else (luma >> self.coding.bits - 8).astype(np.uint8)
+        inside = find_inside(luma[..., None], Samples((0,), lossy=True)) or (0, 0, 1, 1)
+        found = np.rint(np.abs(np.subtract(inside, (0, 0, 1, 1))) * (luma.shape * 2)).astype(int).tolist()
+        sides = zip(
+            (luma, luma.T, luma[::-1], luma.T[::-1]), earlier.bars if earlier else _NO_BARS, strict=True
+        )
+        held = [bar if bar and _is_flat(rows[:bar]) else 0 for rows, bar in sides]
+        top, left, bottom, right = bars = tuple(map(max, found, held))
+        return (
+            replace(self, bars=bars) if min(len(luma) - top - bottom, self.width - left - right) > 4 else self
+        )
 
     def survey(self, size: int) -> Survey:
+        if any(self.bars):
+            return self._part(*self._chroma_inside(wholly=True)).survey(size)
         widths = self.width, *[self.width // self.across] * 2
         planes = zip((self.luma, self.blue, self.red), widths, strict=True)
         small = cv2.merge([resize(plane[..., None], size, size, used) for plane, used in planes])
@@ -68,6 +92,9 @@ class Planes:
 
     def apply(self, field: Field) -> None:
         """Correct the planes in place."""
+        if any(self.bars):
+            self._apply_between_bars(field)
+            return
         planes, height, width = (self.luma, self.blue, self.red), len(self.blue), self.width // self.across
         wide_enough = self.luma.shape[1] >= self.width and self.blue.shape[1] >= width
         if len(self.luma) % height or self.red.shape != self.blue.shape or not wide_enough:
@@ -79,3 +106,35 @@ class Planes:
         rows = np.clip((np.arange(height) + 0.5) * (len(cells) - 1) / height - 0.5, 0, len(cells) - 2)
         largest, work = np.float32(2**self.coding.bits - 1), np.empty(9 * loops.RUN, np.float32)
         loops.correct_planes(planes, self.across, wide, np.float32(rows), self.coding.matrices, largest, work)
+
+    def _apply_between_bars(self, field: Field) -> None:
+        rows, columns = self._chroma_inside(wholly=False)
+        part, (top, left, bottom, right) = self._part(rows, columns), self.bars
+        part.apply(field)
+        self.blue[rows, columns], self.red[rows, columns] = part.blue, part.red
+        inside = self.luma[top : len(self.luma) - bottom, left : self.width - right]
+        inside[:] = part.luma[top % self._down :, left % self.across :][: len(inside), : inside.shape[1]]
+
+    @property
+    def _down(self) -> int:
+        return len(self.luma) // len(self.blue)
+
+    def _chroma_inside(self, wholly: bool) -> tuple[slice, slice]:
+        """The chroma samples that lie between the bars, wholly or in part."""
+        steps = (self._down, self.across) * 2
+        top, left, bottom, right = (
+            (bar + wholly * (n - 1)) // n for bar, n in zip(self.bars, steps, strict=True)
+        )
+        return np.s_[top : len(self.blue) - bottom, left : self.width // self.across - right]
+
+    def _part(self, rows: slice, columns: slice) -> "Planes":
+        """A copy of those chroma samples, and of the luma that they cover."""
+        down, across = self._down, self.across
+        luma = self.luma[rows.start * down : rows.stop * down, columns.start * across : columns.stop * across]
+        blue, red = (plane[rows, columns].copy() for plane in (self.blue, self.red))
+        return Planes(luma.copy(), blue, red, luma.shape[1], across, self.coding, self.time)
+
+
+def _is_flat(rows: np.ndarray) -> bool:
+    some = rows[:, :: max(rows.shape[1] // 256, 1)].astype(np.float32)
+    return bool(np.abs(some - np.median(some[0])).mean(axis=1).max() <= _FLAT_BAR)
