@@ -20,7 +20,7 @@ from unhaze.core.report import Reason, Report, Result, timing
 from unhaze.core.verdict import Estimate, Verdict, is_grey, judge, judge_along, judge_field
 from unhaze.errors import OutputExistsError, PictureError
 from unhaze.formats.arrays import Array
-from unhaze.formats.source import NOTE_START, FieldFor, Header, Reading, Source, UnsuitedError, View
+from unhaze.formats.source import NOTE_START, FieldFor, Header, Joinable, Reading, Source, UnsuitedError, View
 from unhaze.models.estimator import Estimator
 from unhaze.models.loaded import LoadedModels
 from unhaze.models.providers import Providers
@@ -28,6 +28,7 @@ from unhaze.models.repository import Model, ModelRepository
 from unhaze.models.runtime import Runtime
 from unhaze.pixels.warm_up import compile_loops
 from unhaze.storage.single_output import open_output
+from unhaze.tiles.terms import TileTerms
 from unhaze.video.smoothing import FrameSmoother
 
 __all__ = ["Dehazer", "Header", "Limits", "Model", "Options", "Reason", "Report", "Result"]
@@ -122,15 +123,17 @@ class Dehazer:
         options: Options = DEFAULT_OPTIONS,
         field: Field | None = None,
         evidence: float | None = None,
+        tile: TileTerms | None = None,
     ) -> Result:
         """Dehaze an encoded picture, with the model's estimate or else with the `field` given.
 
         `name` is for messages, and tells masks (`*_mask.*`) and RAW files apart. `evidence` is the log-odds
-        of haze that the picture's flight gives it, to be used in place of its own.
+        of haze that the picture's flight gives it, to be used in place of its own. `tile` is what its mosaic
+        has settled, if it is part of one.
         """
         output = io.BytesIO()
         with self.open(data, name, options) as (source, reading):
-            report = dehaze_source(source, output, self.estimator(options), reading, field, evidence)
+            report = dehaze_source(source, output, self.estimator(options), reading, field, evidence, tile)
         return Result(data if report.reason else output.getvalue(), report)
 
     def process_path(
@@ -141,12 +144,16 @@ class Dehazer:
         options: Options = DEFAULT_OPTIONS,
         threads: int | None = None,
         checkpoint: Callable[[], None] | None = None,
+        field: Field | None = None,
+        evidence: float | None = None,
+        tile: TileTerms | None = None,
     ) -> Report:
         """Dehaze a TIFF or video piece by piece, on `threads` cores (by default all), whatever its size.
 
         `target` is a scratch file, which is created or emptied, and neither flushed nor removed. It holds
         the result only if the outcome is "dehazed". No file beside `source` is read. `checkpoint` is called
-        between pieces, on the caller's thread, and may raise to stop the work. Raises OSError too.
+        between pieces, on the caller's thread, and may raise to stop the work. The rest is as for `process`.
+        Raises OSError too.
         """
         if Path(target).exists() and Path(target).samefile(source):
             raise OutputExistsError(f"{target} is the source itself, which is never changed")
@@ -156,7 +163,7 @@ class Dehazer:
             Path(target).open("wb") as output,
             self.open(file, name, options, **how) as (opened, reading),
         ):
-            return dehaze_source(opened, output, self.estimator(options), reading)
+            return dehaze_source(opened, output, self.estimator(options), reading, field, evidence, tile)
 
     def process_file(
         self,
@@ -214,14 +221,18 @@ def dehaze_source(
     reading: Reading,
     field: Field | None = None,
     evidence: float | None = None,
+    tile: TileTerms | None = None,
 ) -> Report:
     """Write a source with its haze removed. If the report has a reason, whatever was written is void.
 
-    `field` and `evidence` are those that its group has settled on, if it has one.
+    `field`, `evidence` and `tile` are those that its group has settled on, if it has one.
     """
     model, options, header = estimator.model, estimator.options, source.header
     try:
-        verdict, field_for = _decide(source, estimator, reading, field, evidence)
+        if tile and field and not header.copy_reason:
+            verdict, field_for = _as_tile(source, reading, tile.fit(field, header.height, header.width), tile)
+        else:
+            verdict, field_for = _decide(source, estimator, reading, field, evidence)
         if not verdict.reason and not reading.dry_run:
             source.write(target, field_for, note_for(model, options))
     except UnsuitedError as error:
@@ -269,6 +280,19 @@ def _decide(
         verdict = judge(estimate if evidence is None else replace(estimate, evidence=evidence), options)
         field = estimate.field
     scaled = field.scaled(options.strength)
+    return verdict, lambda _: scaled
+
+
+def _as_tile(
+    source: Source[Any], reading: Reading, field: Field, tile: TileTerms
+) -> tuple[Verdict, FieldFor]:
+    """The mosaic's verdict holds. A tile of a hazy one is copied only if no pixel of it would move."""
+    verdict, scaled = tile.verdict, field.scaled(reading.options.strength)
+    if not verdict.reason:
+        verdict = replace(judge_field(field, None, reading.options), confidence=verdict.confidence)
+    for view in () if verdict.reason or reading.dry_run else source.views():
+        if isinstance(view, Joinable):
+            view.join(tile.levels, tile.collars)
     return verdict, lambda _: scaled
 
 

@@ -125,7 +125,8 @@ class _Attempt:
         fits = task.steadied and task.steadied.fingerprint == self._fingerprint
         self._flight = task.steadied.flight if task.steadied and fits else None
         packed = task.steadied.decision if task.steadied and fits else None
-        self._decision, self._field_hash = Decision.unpack(packed), digest([packed]) if packed else None
+        decision, self._field_hash = Decision.unpack(packed), digest([packed]) if packed else None
+        self._given, self._steadied = (decision.field, decision.evidence, decision.tile), decision.steadied
 
     def earlier(self) -> Label | None:
         """The output's label, if it was made from this source with these settings."""
@@ -165,7 +166,7 @@ class _Attempt:
                 return self._copy(head, reader, _VIDEO_COPY, "video", "videos are dehazed only on request")
             if task.dry_run:
                 return self._judge(head, reader)
-            if format and format.streamed and not self._flight:
+            if format and format.streamed:
                 return self._stream(format.name, head, reader)
             return self._dehaze(head, reader)
 
@@ -217,15 +218,14 @@ class _Attempt:
         with self._budget.turn(reader.size, dehazer.limits) as take_turn:
             data = head + reader.read()
             end_turn = take_turn(dehazer.probe(data, name, self._options).pixels)
-            decision = self._decision
-            output = dehazer.process(data, name, self._options, decision.field, decision.evidence)
+            output = dehazer.process(data, name, self._options, *self._given)
             end_turn()
-            result = FileResult.of(name, output.report, len(output.data), decision.steadied)
+            result = FileResult.of(name, output.report, len(output.data), self._steadied)
             return self._put(result, [output.data], output.report.format)
 
     def _judge(self, head: bytes, reader: Reader) -> FileResult:
         """What would become of a picture or a video, of any size."""
-        task, dehazer, decision = self._task, self._dehazer, self._decision
+        task, dehazer = self._task, self._dehazer
         with task.source.local_copy(task.name, chain([head], reader)) as path, path.open("rb") as file:
             pixels = dehazer.probe_path(path, task.name, self._options).pixels
             with (
@@ -236,10 +236,8 @@ class _Attempt:
                 ),
             ):
                 estimator = dehazer.estimator(self._options)
-                report = dehaze_source(
-                    source, io.BytesIO(), estimator, reading, decision.field, decision.evidence
-                )
-        return FileResult.of(task.name, report, None, decision.steadied)
+                report = dehaze_source(source, io.BytesIO(), estimator, reading, *self._given)
+        return FileResult.of(task.name, report, None, self._steadied)
 
     def _stream(self, kind: str, head: bytes, reader: Reader) -> FileResult:
         """A TIFF or a video goes from one path to another, piece by piece."""
@@ -254,14 +252,14 @@ class _Attempt:
             with budget.long_turn(pixels) as give_way:
                 threads = 1 if is_small else budget.slots
                 report = dehazer.process_path(
-                    source, partial.path, task.name, self._options, threads, give_way
+                    source, partial.path, task.name, self._options, threads, give_way, *self._given
                 )
             if not report.reason:
-                result = FileResult.of(task.name, report, partial.path.stat().st_size)
+                result = FileResult.of(task.name, report, partial.path.stat().st_size, self._steadied)
                 return self._put(result, partial, kind)
             with source.open("rb") as file:
                 chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
-                result = FileResult.of(task.name, report, reader.size)
+                result = FileResult.of(task.name, report, reader.size, self._steadied)
                 return self._put(result, chunks, kind)
 
     def _describes_changed_raster(self) -> bool:

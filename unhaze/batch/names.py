@@ -8,6 +8,7 @@ from unhaze.flights.order import MAX_FRAMES, name_order
 from unhaze.formats import sidecars
 from unhaze.storage.labels import JOURNAL_NAME
 from unhaze.storage.scratch import is_partial
+from unhaze.storage.stale_sidecars import sidecar_names
 
 _SYSTEM_NAMES = frozenset(
     {JOURNAL_NAME, ".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".trashes"}
@@ -56,6 +57,14 @@ def pictures_of(sidecar: str) -> list[str]:
     suffixes = " ".join(format.suffixes for format in formats.FORMATS if format.source).split()
     names = (stem + spelling for suffix in suffixes for spelling in (suffix, suffix.upper()))
     return [name for name in names if name.lower() != sidecar.lower()]
+
+
+def world_file_names(picture: str) -> list[str]:
+    return [name for name in sidecar_names(picture) if name.lower().endswith(("w", ".wld"))]
+
+
+def projection_names(picture: str) -> list[str]:
+    return [picture.removesuffix(PurePosixPath(picture).suffix) + ending for ending in (".prj", ".PRJ")]
 
 
 def is_flight_log(name: str) -> bool:

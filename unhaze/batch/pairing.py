@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from unhaze.batch.names import described_raster, folder_of, is_flight_log, may_be_frame, pictures_of
 from unhaze.batch.outputs import Output
+from unhaze.batch.vrt import LARGEST_VRT
 from unhaze.core.file_result import FileResult
 from unhaze.errors import OutputExistsError
 from unhaze.formats import sidecars
@@ -15,7 +16,6 @@ from unhaze.storage.stale_sidecars import is_overviews, refuse_misplacing, set_a
 
 # A flight's log is checked against this many of its frames, as each costs a read of it and of its output.
 FRAMES_SAMPLED = 8
-_LARGEST_VRT = 256 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Pairing:
         raster = described_raster(self.name) or self.name
         if sidecars.is_vrt(raster):
             vrt = self.source.stat(raster)
-            is_readable = vrt and vrt.size <= _LARGEST_VRT
+            is_readable = vrt and vrt.size <= LARGEST_VRT
             names = sidecars.vrt_sources(self.source.read(raster), raster) if is_readable else []
             return [name for name in names if is_name(name) and self.source.stat(name)]
         if raster != self.name:

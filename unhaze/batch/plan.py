@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from unhaze import formats
-from unhaze.batch.names import is_system_file
+from unhaze.batch.names import is_system_file, projection_names
+from unhaze.batch.vrt import is_inside, named_files
+from unhaze.formats.sidecars import is_vrt
 from unhaze.storage import (
     Entry,
     InvalidNameError,
@@ -31,6 +33,7 @@ class Plan:
     """`folders` are those of a local source, empty ones included.
 
     `asked_for` is the name of a single file, and `renamed` has its output's name and those of its sidecars.
+    `vrt` is the name of a VRT whose tiles the other files are.
     """
 
     source: Storage
@@ -39,6 +42,12 @@ class Plan:
     folders: tuple[str, ...] = ()
     asked_for: str | None = None
     renamed: dict[str, str] = field(default_factory=dict)
+    vrt: str | None = None
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether the whole of its source is taken."""
+        return not (self.asked_for or self.vrt)
 
     @property
     def outputs(self) -> dict[str, str]:
@@ -48,11 +57,12 @@ class Plan:
 
 
 def make_plan(src: str, dst: str) -> Plan:
-    """Plan for two files, a file into a folder, or two trees. Raises InputError or StorageError."""
+    """Plan for two files, a file or a VRT into a folder, or two trees. Raises InputError or StorageError."""
     for location in (src, dst):
         if not location or (_URL.match(location) and not is_s3(location)):
             raise InvalidPathError(f"{location!r} is neither a path nor an s3:// URL")
-    plan = _plan_file(src, dst) if _is_file(src) else _plan_tree(src, dst)
+    make = _plan_tree if not _is_file(src) else _plan_vrt if is_vrt(src) else _plan_file
+    plan = make(src, dst)
     plan.destination.check()
     if isinstance(plan.destination, LocalStorage):
         _guard(plan, plan.destination.root)
@@ -104,11 +114,25 @@ def _plan_file(src: str, dst: str) -> Plan:
     return Plan(source, destination, files, asked_for=name, renamed=renamed)
 
 
+def _plan_vrt(src: str, dst: str) -> Plan:
+    (source, vrt), destination = _split(src), open_storage(dst)
+    if is_vrt(dst):
+        raise InvalidPathError(f"{vrt} goes along with its tiles, so its destination must be a folder")
+    if source.location == destination.location:
+        raise InvalidPathError(f"the output would be {src} itself, and a source is never changed")
+    files = {name: source.stat(name) or Entry(name, 0) for name in named_files(source, vrt)}
+    for name in list(files):
+        # A case-blind disk finds one file under both spellings.
+        sidecars = {entry.name.lower(): entry for entry in reversed(source.find(_companions(name)))}
+        files |= {entry.name: entry for entry in sidecars.values() if is_inside(source, entry.name)}
+    return Plan(source, destination, [files[name] for name in sorted(files)], vrt=vrt)
+
+
 def _companions(name: str) -> list[str]:
     """The files that place and mask a picture, or hold a video's telemetry."""
     stem = name.removesuffix(PurePosixPath(name).suffix)
     placing = [each for each in sidecar_names(name) if not is_overviews(each)]
-    return [*placing, *(stem + ending for ending in (".prj", ".PRJ", ".srt", ".SRT"))]
+    return [*placing, *projection_names(name), stem + ".srt", stem + ".SRT"]
 
 
 def _plan_tree(src: str, dst: str) -> Plan:
@@ -130,7 +154,7 @@ def _guard(plan: Plan, destination: Path) -> None:
     if isinstance(plan.source, LocalStorage):
         root = plan.source.root
         sources = [root / name for name in outputs]
-        if not plan.asked_for:
+        if plan.is_tree:
             folders = [root, *(root / name for name in plan.folders)]
             guard_trees(root, destination, sources)
     names = [name for name in outputs.values() if is_name(name)]  # any other key of S3's fails by itself

@@ -10,6 +10,7 @@ from unhaze.core.options import Options
 from unhaze.errors import OutputExistsError
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.report import OPENING, Row, before_and_after, render
+from unhaze.flights.report.previews import tile_before_and_after
 from unhaze.formats.exif import Capture
 from unhaze.storage import InvalidPathError, LocalStorage, StorageError, is_s3
 from unhaze.storage.atomic import open_atomic
@@ -43,13 +44,17 @@ class RunReport:
         self._captures[name] = frame.capture
         self._previews[name] = before_and_after(frame, field, self._options.strength)
 
+    def add_tile(self, name: str, tile: bytes, decision: bytes | None) -> None:
+        if previews := tile_before_and_after(tile, decision, self._options.strength):
+            self._previews[name] = previews
+
     def write(self) -> None:
         """Raises StorageError, or InvalidPathError if another file has taken its name meanwhile."""
         self._check_replaceable()
         names = (entry.name for entry in self._plan.files)
         rows = (Row(name, self._results.get(name), self._captures.get(name, Capture())) for name in names)
         # Only the folder's own name, as a report is passed around.
-        title = self._plan.asked_for or Path(self._plan.source.location).name
+        title = self._plan.asked_for or self._plan.vrt or Path(self._plan.source.location).name
         with from_os_errors(str(self._path)):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with open_atomic(self._path, self._permissions()) as file:
@@ -70,7 +75,7 @@ class RunReport:
         for storage, names in ((plan.source, plan.outputs.keys()), (plan.destination, plan.outputs.values())):
             if isinstance(storage, LocalStorage):
                 taken += (storage.root / name for name in names)
-        is_tree = isinstance(plan.source, LocalStorage) and not plan.asked_for
+        is_tree = isinstance(plan.source, LocalStorage) and plan.is_tree
         try:
             guard_sources(taken, [path], [Path(plan.source.location)] if is_tree else [])
         except OutputExistsError as error:

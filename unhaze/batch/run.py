@@ -1,17 +1,18 @@
-"""Carries out a plan on this machine's cores: estimate the frames, steady each flight, then write."""
+"""Carries out a plan on this machine's cores: estimate the pictures, settle each group, then write."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar, cast
 
 from unhaze.batch.budget import WAKE_SECONDS, Attempt, PixelBudget, StoppedError
-from unhaze.batch.estimates import EstimateTask, Steadied, flight_key, steady_flight
+from unhaze.batch.estimates import EstimateResult, EstimateTask, Steadied, flight_key, steady_flight
 from unhaze.batch.file_task import FileTask, Finished, find_finished
+from unhaze.batch.mosaics import MosaicResult, MosaicTask, TileSet, TileSpool
 from unhaze.batch.names import flights_of, folder_of, is_sidecar, may_be_frame
 from unhaze.batch.plan import Plan
 from unhaze.batch.reporting import RunReport
@@ -81,23 +82,28 @@ class _Run:
 
     def go(self) -> None:
         names = [entry.name for entry in self.plan.files]
-        flights = flights_of(filter(may_be_frame, names))
+        pictures = list(filter(may_be_frame, names))
+        flights = [pictures] if self.plan.vrt else flights_of(pictures)
         if not self.report:
             flights = [frames for frames in flights if len(frames) > 1 and not self.independent]
         for some in _batches(flights):
-            self._fly(some)
+            with closing(TileSpool()) as spool:
+                self._fly(some, spool)
         flown = {name for frames in flights for name in frames}
         rest = [name for name in names if name not in flown]
         self._write(self._task(name) for name in rest if not is_sidecar(name))
         self._write(self._task(name) for name in rest if is_sidecar(name))
 
-    def _fly(self, flights: list[list[str]]) -> None:
+    def _fly(self, flights: list[list[str]], spool: TileSpool) -> None:
         """A flight is estimated again only if some of it is not finished, or its frames are not the same."""
         names = [name for frames in flights for name in frames]
-        found = {} if self.report else self._each(self._find_finished, map(self._task, names))
-        finished = {name: each for name, each in found.items() if each}
+        found: list[Finished | None] = []
+        if not self.report:
+            self._each(self._find_finished, map(self._task, names), found.append)
+        finished = {each.result.name: each for each in found if each}
+        alone = {name for frames in flights if self.independent or len(frames) == 1 for name in frames}
         estimates = self._estimate(
-            [name for name in names if name not in finished or not finished[name].flight]
+            [name for name in names if name not in finished or not finished[name].flight], alone, spool
         )
 
         unfinished: list[list[str]] = []
@@ -105,44 +111,60 @@ class _Run:
         others: list[str] = []
         for frames in flights:
             done = {name: finished[name] for name in frames if name in finished and finished[name].flight}
-            key = flight_key({name: each.fingerprint for name, each in done.items()})
-            if any(name in estimates for name in frames) or any(each.flight != key for each in done.values()):
+            key = flight_key({name: each.fingerprint for name, each in done.items()}, bool(self.plan.vrt))
+            has_new = any(name in estimates or name in spool.tiles for name in frames)
+            if has_new or any(each.flight != key for each in done.values()):
                 unfinished.append(frames)
                 to_revisit += done
             else:
                 for each in done.values():
                     self._record(each.result)
                 others += [name for name in frames if name not in done]
-        estimates |= self._estimate(to_revisit)
-        self._write(chain(map(self._task, others), *(self._steadied(each, estimates) for each in unfinished)))
+        estimates |= self._estimate(to_revisit, alone, spool)
+        settled = (self._steadied(each, estimates, spool) for each in unfinished)
+        self._write(chain(map(self._task, others), *settled))
 
-    def _steadied(self, frames: list[str], estimates: dict[str, FrameEstimate]) -> Iterator[FileTask]:
+    def _steadied(
+        self, frames: list[str], estimates: dict[str, FrameEstimate], spool: TileSpool
+    ) -> Iterator[FileTask]:
         """Each field is worked out as its task is taken, while other threads are writing."""
         flight = {name: estimates[name] for name in frames if name in estimates}
-        yield from (self._task(name) for name in frames if name not in flight)
+        tiles = {name: spool.tiles[name] for name in frames if name in spool.tiles}
+        tile_set = TileSet(tiles, spool.load, self._estimate_mosaic, bool(self.plan.vrt))
+        yield from (self._task(name) for name in frames if name not in flight and name not in tiles)
         for name, steadied in (
             dict.fromkeys(flight).items()
             if self.independent
-            else steady_flight(flight, self.template.options)
+            else steady_flight(flight, self.template.options, Attempt(stopping=self.stopping).check, tile_set)
         ):
-            if self.report:
-                self.report.add_frame(name, flight[name], steadied.decision if steadied else None)
+            decision = steadied.decision if steadied else None
+            if self.report and name in tiles:
+                self.report.add_tile(name, spool.load(name), decision)
+            elif self.report:
+                self.report.add_frame(name, flight[name], decision)
             yield self._task(name, steadied)
 
-    def _estimate(self, names: Sequence[str]) -> dict[str, FrameEstimate]:
+    def _estimate_mosaic(self, task: MosaicTask) -> MosaicResult | FileResult:
+        outcome = retry(partial(self._perform, task), PATIENCE_SECONDS, self.stopping)
+        return cast(MosaicResult | FileResult, outcome)
+
+    def _estimate(self, names: Sequence[str], alone: set[str], spool: TileSpool) -> dict[str, FrameEstimate]:
+        """The frames' estimates. Tiles go to the spool."""
         left, estimates = iter(reversed(range(len(names)))), {}
 
-        def tell(outcome: TaskResult) -> None:
+        def tell(outcome: EstimateResult | FileResult) -> None:
             if isinstance(outcome, FileResult):
                 self.hung.add(outcome.name)
                 self._record(outcome)
             elif outcome.estimate:
                 estimates[outcome.name] = outcome.estimate
+            elif outcome.tile:
+                spool.add(outcome.name, outcome.tile)
             if self.on_estimate:
                 self.on_estimate(next(left))
 
-        tasks = (EstimateTask(self.plan.source, name, self.template.options) for name in names)
-        self._each(self._perform, tasks, tell)
+        tasks = (EstimateTask(self.plan.source, name, self.template.options, name in alone) for name in names)
+        self._each(self._perform, tasks, lambda outcome: tell(cast(EstimateResult | FileResult, outcome)))
         return estimates
 
     def _write(self, tasks: Iterator[FileTask]) -> None:
@@ -165,11 +187,9 @@ class _Run:
     def _perform(self, task: Task) -> TaskResult:
         return perform(task, self.dehazer, self.budget, Attempt(stopping=self.stopping))
 
-    def _each(
-        self, action: Callable[[Any], T], tasks: Iterator[Task], tell: Callable[[T], object] = lambda _: None
-    ) -> dict[str, T]:
-        """Do each task on some thread, and tell of its outcome. Returns the outcomes by name."""
-        outcomes, lock = {}, threading.Lock()
+    def _each(self, action: Callable[[Any], T], tasks: Iterator[Task], tell: Callable[[T], object]) -> None:
+        """Do each task on some thread, and tell of its outcome."""
+        lock = threading.Lock()
 
         def work() -> None:
             try:
@@ -180,7 +200,6 @@ class _Run:
                         return
                     outcome = retry(partial(action, task), PATIENCE_SECONDS, self.stopping)
                     with lock:
-                        outcomes[task.name] = outcome
                         tell(outcome)
             except StoppedError:
                 return  # whatever stopped the run is raised by the thread that met it
@@ -198,7 +217,6 @@ class _Run:
             raise
         for worker in workers:
             worker.result()
-        return outcomes
 
 
 def _wait_for(workers: list[Future[None]]) -> None:

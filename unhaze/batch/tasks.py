@@ -1,14 +1,15 @@
-"""The two things that runs, jobs and the drone ask of whichever process works on a file."""
+"""The things that runs, jobs and the drone ask of whichever process works on a file."""
 
 from unhaze.batch.budget import Attempt, PixelBudget
 from unhaze.batch.estimates import EstimateResult, EstimateTask, estimate_file
 from unhaze.batch.file_task import FileTask, produce_output
+from unhaze.batch.mosaics import MosaicResult, MosaicTask, estimate_mosaic
 from unhaze.batch.watchdog import watch
 from unhaze.core.file_result import FileResult
 from unhaze.pipeline import Dehazer
 
-Task = EstimateTask | FileTask
-TaskResult = EstimateResult | FileResult
+Task = EstimateTask | MosaicTask | FileTask
+TaskResult = EstimateResult | MosaicResult | FileResult
 """A FileResult ends the file, whichever task it answers."""
 
 
@@ -21,6 +22,8 @@ def perform(task: Task, dehazer: Dehazer, budget: PixelBudget, attempt: Attempt)
     def work() -> TaskResult:
         if isinstance(task, EstimateTask):
             return estimate_file(task, dehazer, budget)
+        if isinstance(task, MosaicTask):
+            return estimate_mosaic(task, dehazer, budget)
         return produce_output(task, dehazer, budget)
 
     return watch(task.name, work, budget, attempt)

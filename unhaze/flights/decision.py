@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from unhaze.core.field import Field
+from unhaze.tiles.terms import TileTerms
 
-FORMAT = 2
+FORMAT = 3
+"""It adds `tile`. Any other decision is still written in format 2, as its bytes mark finished outputs."""
 _HALF = np.dtype("<f2")
 _START = b'{"format"'
 _FIRST_SHAPE = (32, 32, 6)
@@ -19,12 +21,14 @@ _FIRST_SHAPE = (32, 32, 6)
 class Decision:
     """Without a `field` the picture keeps its own, and without `evidence` its own verdict.
 
-    `steadied` says that the group changed what would have become of it alone.
+    `steadied` says that the group changed what would have become of it alone. `tile` is for a
+    tile of a mosaic.
     """
 
     field: Field | None = None
     evidence: float | None = None
     steadied: bool = False
+    tile: TileTerms | None = None
 
     def pack(self) -> bytes:
         """A line of JSON, then the field in half precision: within a quarter of a level at any usual gain."""
@@ -32,11 +36,11 @@ class Decision:
         # Rounded away from zero, so that a slight change elsewhere in the group leaves these bytes alone.
         evidence = self.evidence and math.copysign(math.ceil(abs(self.evidence) * 4) / 4, self.evidence)
         head = {
-            "format": FORMAT,
+            "format": FORMAT if self.tile else 2,
             "evidence": evidence,
             "steadied": self.steadied,
             "shape": None if cells is None else cells.shape,
-        }
+        } | ({"tile": self.tile.to_dict()} if self.tile else {})
         return json.dumps(head).encode() + b"\n" + (b"" if cells is None else cells.tobytes())
 
     @classmethod
@@ -48,7 +52,9 @@ class Decision:
         if data.startswith(_START):
             line, _, data = data.partition(b"\n")
             head = json.loads(line)
-        return cls(_field(data, head["shape"]) if head["shape"] else None, head["evidence"], head["steadied"])
+        field = _field(data, head["shape"]) if head["shape"] else None
+        tile = TileTerms.from_dict(head["tile"]) if "tile" in head else None
+        return cls(field, head["evidence"], head["steadied"], tile)
 
 
 def _field(data: bytes, shape: tuple[int, ...]) -> Field:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from unhaze.core.field import Field
 from unhaze.core.limits import Limits
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
 from unhaze.formats.exif import Capture
+from unhaze.formats.position import Position
+from unhaze.pixels.levels import Levels
+from unhaze.pixels.raster import Chunks
 from unhaze.pixels.survey import Survey
 
 Target = TypeVar("Target", contravariant=True)
@@ -42,7 +45,7 @@ class Header:
     """What is known without decoding. `copy_reason` is set for a file that will pass through unchanged.
 
     `held_pixels` is set for a file that is worked on piece by piece: see `pixels`. A `moving` source is a
-    video, each of whose frames gets a field of its own.
+    video, each of whose frames gets a field of its own. `position` is where the file says that it lies.
     """
 
     format: str
@@ -52,6 +55,7 @@ class Header:
     copy_reason: Reason | None = None
     held_pixels: int | None = None
     moving: bool = False
+    position: Position | None = field(default=None, repr=False, compare=False)
 
     @property
     def pixels(self) -> int:
@@ -68,6 +72,17 @@ class View(Protocol):
 
     def survey(self, size: int) -> Survey | None:
         """Reduced for a model whose thumbnails have that `size`. None if no pixel is visible."""
+
+
+@runtime_checkable
+class Joinable(Protocol):
+    """A view that can be a tile of a mosaic."""
+
+    def pixels_for(self, rows: int, columns: int) -> Chunks:
+        """Its pixels, or those of an overview that is fine enough to be reduced to so many cells."""
+
+    def join(self, levels: Levels, collars: tuple[float, ...]) -> None:
+        """Be written with the mosaic's levels and collars, in place of its own."""
 
 
 FieldFor = Callable[[View], Field | None]

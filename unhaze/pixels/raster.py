@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,18 @@ from unhaze.pixels.survey import Survey, Surveyor, plain_levels
 
 _CHUNK_BYTES = 6 * 1024**2
 _SIZE_FOR_LEVELS, _SKETCH_SIDE = 256, 48
+
+Chunk = tuple[Window, np.ndarray, np.ndarray | None]
+"""Some of a picture's pixels, and their mask."""
+
+
+class Chunks(NamedTuple):
+    """A picture of `size` rows and columns, piece by piece."""
+
+    samples: Samples
+    size: tuple[int, ...]
+    dtype: np.dtype
+    pieces: Iterator[Chunk]
 
 
 class Raster:
@@ -50,6 +63,12 @@ class Raster:
         assert self._levels
         return self._levels
 
+    def pixels_for(self, rows: int, columns: int) -> Chunks:
+        return Chunks(self.samples, self.pixels.shape[:2], self.pixels.dtype, self._chunks(in_pieces=True))
+
+    def join(self, levels: Levels, collars: tuple[float, ...]) -> None:
+        self.samples, self._levels = self.samples.in_mosaic(collars), levels
+
     def sketch(self) -> np.ndarray:
         """A rough small copy of its colours, from 0 to 1."""
         down, across = (max(length // _SKETCH_SIDE, 1) for length in self.pixels.shape[:2])
@@ -61,13 +80,13 @@ class Raster:
         for window, pixels, mask in self._chunks():
             self.samples.correct(pixels, mask, field, Placement(window.top, 0, *size), levels)
 
-    def _chunks(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray | None]]:
+    def _chunks(self, in_pieces: bool = False) -> Iterator[Chunk]:
         """Masks and copies are made for a few rows at a time. Plain colours need none."""
         height, width, count = self.pixels.shape
         is_plain = self.samples == Samples(lossy=self.samples.lossy) and self.mask is None and count == 3
         step = (
             height
-            if is_plain and self.pixels.dtype.kind == "u"
+            if is_plain and self.pixels.dtype.kind == "u" and not in_pieces
             else 1 + _CHUNK_BYTES // self.pixels[0].nbytes
         )
         for top in range(0, height, step):

@@ -37,6 +37,10 @@ class Samples:
     def is_all_ground(self) -> bool:
         return self == Samples(self.colours, lossy=self.lossy, units=self.units)
 
+    def in_mosaic(self, collars: tuple[float, ...]) -> "Samples":
+        """For a tile. What looks like a border at its own edges may be in the middle of the scene."""
+        return replace(self, collars=collars, inside=None, is_placed=True)
+
     def colours_of(self, pixels: np.ndarray) -> np.ndarray:
         """Contiguous H × W × colours: `pixels` itself if that is all it holds, or else a copy."""
         if self.colours == tuple(range(pixels.shape[2])):

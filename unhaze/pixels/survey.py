@@ -1,6 +1,7 @@
 """A reduced copy of a picture's ground, which is all that a model sees of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -56,30 +57,21 @@ def window_side(height: int, width: int, size: int) -> int:
     return max(WINDOW, for_area, max(height, width) // _MOST_WINDOWS_ALONG)
 
 
-class Surveyor:
-    """Gathers the survey of a `height` × `width` picture, chunk by chunk, for thumbnails of `size`.
+class Reducer:
+    """Gathers the ground of a `height` × `width` picture, chunk by chunk, into a `grid` of rows and columns.
 
-    `side` is that of a window, if the pixels are an overview's and not the picture's own.
+    `sums` are in stored units. They and `cover` count each pixel by its share of a cell.
     """
 
-    def __init__(
-        self, height: int, width: int, size: int, samples: Samples, masked: bool, side: int | None = None
-    ) -> None:
+    def __init__(self, height: int, width: int, grid: Sequence[int], samples: Samples) -> None:
         self._size, self._samples = (height, width), samples
-        side = side or window_side(height, width, size)
-        self._in_full, is_whole = max(height, width) <= size, side >= max(height, width)
-        # Finer cells leave a sharp thumbnail when a border has been cut away.
-        cells = size * (3 if is_whole and (masked or not samples.is_all_ground) else 1)
-        shape = [min(length, round(cells * length / min(side, length))) for length in self._size]
-        rows, columns = (min(cells, side, length) for length in self._size)
-        self._window = None if is_whole else (rows, columns)
-        self._sums = np.zeros((*shape, len(samples.colours)), np.float32)
-        self._cover = np.zeros((*shape, 1), np.float32)
-        self._brightest = 0.0
+        self.sums = np.zeros((*grid, len(samples.colours)), np.float32)
+        self.cover = np.zeros((*grid, 1), np.float32)
+        self.brightest = 0.0
 
     def measure(self, window: Window, pixels: np.ndarray, mask: np.ndarray | None = None) -> Share:
         """A chunk's share, to give to `add`. Any thread may call this."""
-        place, grid = Placement(window.top, window.left, *self._size), self._sums.shape[1::-1]
+        place, grid = Placement(window.top, window.left, *self._size), self.sums.shape[1::-1]
         rgb = self._samples.colours_of(pixels)
         ground = self._samples.ground(pixels, rgb, mask, place)
         if ground is None:
@@ -94,22 +86,41 @@ class Surveyor:
 
     def add(self, share: Share) -> None:
         cells, sums, cover, brightest = share
-        self._sums[cells.slices] += sums
-        self._cover[cells.slices] += cover
-        self._brightest = max(self._brightest, brightest)
+        self.sums[cells.slices] += sums
+        self.cover[cells.slices] += cover
+        self.brightest = max(self.brightest, brightest)
+
+
+class Surveyor(Reducer):
+    """Gathers the survey of a `height` × `width` picture, chunk by chunk, for thumbnails of `size`.
+
+    `side` is that of a window, if the pixels are an overview's and not the picture's own.
+    """
+
+    def __init__(
+        self, height: int, width: int, size: int, samples: Samples, masked: bool, side: int | None = None
+    ) -> None:
+        side = side or window_side(height, width, size)
+        self._in_full, is_whole = max(height, width) <= size, side >= max(height, width)
+        # Finer cells leave a sharp thumbnail when a border has been cut away.
+        cells = size * (3 if is_whole and (masked or not samples.is_all_ground) else 1)
+        shape = [min(length, round(cells * length / min(side, length))) for length in (height, width)]
+        super().__init__(height, width, shape, samples)
+        rows, columns = (min(cells, side, length) for length in self._size)
+        self._window = None if is_whole else (rows, columns)
 
     def finish(self, dtype: np.dtype) -> tuple[Survey, Levels] | None:
         """The survey, and the levels that it is measured in. None if there was no ground."""
-        known, units = self._cover[..., 0] > 1e-6, self._samples.units
+        known, units = self.cover[..., 0] > 1e-6, self._samples.units
         if not known.any():
             return None
         if not known.all():
             known = self._without_rim(known)
-        means = np.divide(self._sums, self._cover.clip(min=1e-6), out=self._sums)
+        means = np.divide(self.sums, self.cover.clip(min=1e-6), out=self.sums)
         levels = plain_levels(dtype, units)
         if levels is None:
             some = np.flatnonzero(known)[:: 1 + known.size // 2**16]
-            levels = Levels.find(means.reshape(known.size, -1)[some], self._brightest, dtype, units)
+            levels = Levels.find(means.reshape(known.size, -1)[some], self.brightest, dtype, units)
         shown = np.minimum(levels.shown(means), 1)
         return Survey(shown, None if known.all() else known, self._window, self._in_full), levels
 

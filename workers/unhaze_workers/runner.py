@@ -9,11 +9,11 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from unhaze.batch.budget import Attempt, StoppedError
-from unhaze.batch.estimates import EstimateTask
+from unhaze.batch.estimates import EstimateResult, EstimateTask
 from unhaze.batch.file_task import FileTask
-from unhaze.batch.tasks import TaskResult
 from unhaze.batch.watchdog import start_daemon
 from unhaze.core.background import BackgroundLoop
 from unhaze.core.file_result import FileResult
@@ -31,6 +31,8 @@ RENEWALS_PER_LEASE = 5
 EXPIRY_CHECK_SECONDS = 60.0
 # When every file in hand has taken this long, an owner who has none in hand need not wait for one to end.
 LONG_FILE_SECONDS = 1.0
+
+Outcome = EstimateResult | FileResult
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ class Runner:
             return False
 
     def _step_job(self, *stages: Stage) -> bool:
-        if did := job_steps.take_step(self._store, self._queue.lease_seconds, stages):
+        if did := job_steps.take_step(self._store, self._queue.lease_seconds, stages, self._processor):
             self._wake()
         return did
 
@@ -189,20 +191,21 @@ class Runner:
         finally:
             del self._in_hand[file.lease.token]
 
-    def _process(self, lease: Lease, attempt: Attempt) -> TaskResult | UnhazeError | None:
+    def _process(self, lease: Lease, attempt: Attempt) -> Outcome | UnhazeError | None:
         """The file's estimate or result, or an error that is not its fault, or None if it was stopped."""
         job, process = lease.job, partial(self._processor.process, alone=lease.suspect, attempt=attempt)
         try:
             source, options = self._store.inputs(job), job.request.options
             if lease.to_survey:
-                return process(EstimateTask(source, lease.name, options))
+                alone = job.request.independent or job.total == 1
+                return cast(Outcome, process(EstimateTask(source, lease.name, options, alone)))
             destination = self._store.outputs(job)
             # Nobody else writes in the job's own folder, so what is there is from an earlier attempt.
             overwrite = job.request.overwrite or job.request.destination is None
             if lease.suspect:
                 destination.sweep()
             task = FileTask(source, destination, lease.name, options, overwrite, steadied=lease.steadied)
-            return process(task)
+            return cast(Outcome, process(task))
         except StoppedError:
             return None
         except UnhazeError as error:
@@ -212,7 +215,7 @@ class Runner:
             log.exception("the processor failed", extra={"job": job.id, "file": lease.name})
             return TemporaryError(f"the processor failed with {type(error).__name__}")
 
-    def _record(self, lease: Lease, outcome: TaskResult | UnhazeError | None) -> None:
+    def _record(self, lease: Lease, outcome: Outcome | UnhazeError | None) -> None:
         """Raises DatabaseUnavailableError, and must then be called again."""
         if outcome is None or isinstance(outcome, UnhazeError):
             self._queue.release(lease, outcome)

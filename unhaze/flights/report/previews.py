@@ -1,10 +1,15 @@
-"""A frame's thumbnails, from what its first pass kept, so that a report reads no picture again."""
+"""A picture's thumbnails, from what its first pass kept, so that a report reads no picture again."""
 
+import cv2
+import numpy as np
 import simplejpeg
 
 from unhaze.flights.decision import Decision
-from unhaze.flights.frame_estimate import FrameEstimate, encode_preview
-from unhaze.pixels.kernels import correct
+from unhaze.flights.frame_estimate import PREVIEW_AREA, FrameEstimate, encode_preview
+from unhaze.pixels.kernels import correct, resize
+from unhaze.tiles.tile import Tile
+
+_LONGEST = 512
 
 
 def before_and_after(frame: FrameEstimate, decision: bytes | None, strength: float) -> tuple[bytes, bytes]:
@@ -12,3 +17,17 @@ def before_and_after(frame: FrameEstimate, decision: bytes | None, strength: flo
     pixels = simplejpeg.decode_jpeg(frame.preview)
     correct(pixels, (Decision.unpack(decision).field or frame.field).scaled(strength))
     return frame.preview, encode_preview(pixels)
+
+
+def tile_before_and_after(data: bytes, decision: bytes | None, strength: float) -> tuple[bytes, bytes] | None:
+    """The same for a packed Tile. None for one that is part of no mosaic."""
+    tile, decided = Tile.unpack(data), Decision.unpack(decision)
+    if not (tile and decided.tile and decided.field):
+        return None
+    scale = min((PREVIEW_AREA / (tile.width * tile.height)) ** 0.5, _LONGEST / max(tile.width, tile.height))
+    width, height = (max(round(side * scale), 1) for side in (tile.width, tile.height))
+    shown = decided.tile.levels.shown(resize(tile.ground(data).means, width, height))
+    pixels = np.ascontiguousarray(cv2.convertScaleAbs(shown, alpha=255))
+    before = encode_preview(pixels)
+    correct(pixels, decided.tile.fit(decided.field, height, width).scaled(strength))
+    return before, encode_preview(pixels)

@@ -1,10 +1,10 @@
 """A TIFF as a source: one pass to survey it, and one to write the picture and its overviews under a field."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,6 +14,7 @@ from unhaze.core.cpus import in_threads, usable_cores
 from unhaze.core.field import Field
 from unhaze.core.report import Reason, timing
 from unhaze.errors import PictureError, TooLargeError
+from unhaze.formats import position
 from unhaze.formats.exif import Capture, capture_of
 from unhaze.formats.jpeg.previews import Previews
 from unhaze.formats.profiles import goes_all_round
@@ -27,7 +28,7 @@ from unhaze.formats.tiff.writer import TiffWriter
 from unhaze.pixels.borders import collar_values
 from unhaze.pixels.kernels import Placement, Window
 from unhaze.pixels.levels import Levels
-from unhaze.pixels.raster import Raster
+from unhaze.pixels.raster import Chunks, Raster
 from unhaze.pixels.samples import Samples
 from unhaze.pixels.survey import MAX_REDUCED_PIXELS, Survey, Surveyor, window_side
 
@@ -39,8 +40,6 @@ _PREAMBLE = re.compile(rb"GDAL_STRUCTURAL_METADATA_SIZE=(\d{6}) bytes\n")
 # Previews and pyramids under a sub-directory, the least and greatest samples, and lists of free space.
 _DROPPED = (TagCode.SUB_DIRECTORIES, 280, 281, 340, 341, 288, 289)
 
-Chunk = tuple[np.ndarray, np.ndarray | None]
-
 
 @dataclass(frozen=True)
 class _Layer:
@@ -49,7 +48,7 @@ class _Layer:
     codec: Codec
     mask: Codec | None
 
-    def read(self, window: Window) -> Chunk:
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         return self.codec.read(window), self.mask.read(window)[..., 0] if self.mask else None
 
 
@@ -62,7 +61,9 @@ class Tiff:
         self._file, self._reading = TiffFile(file), reading
         self._file.check_blocks()
         self._main = main = self._file.directories[0]
-        self.header = Header("tiff", "image/tiff", main.number(TagCode.WIDTH), main.number(TagCode.HEIGHT))
+        size = main.number(TagCode.WIDTH), main.number(TagCode.HEIGHT)
+        self.header = Header("tiff", "image/tiff", *size, position=position.from_tags(main))
+        self._mosaic_levels: Levels | None = None
         self._surveyed: tuple[Survey, Levels] | None = None
         try:
             self._open()
@@ -76,14 +77,9 @@ class Tiff:
         return [self._frame or self]
 
     def survey(self, size: int) -> Survey | None:
-        layer, main = self._layers[0], self._layers[0].codec.image
+        main = self._layers[0].codec.image
         side = window_side(*main.size, size)
-        # An overview will do if several of its pixels go into each of a thumbnail's. It cannot tell how
-        # bright the brightest sample is, which only 8 bits need not know.
-        for other in self._layers[1:] if main.dtype == np.uint8 else ():
-            width = other.codec.image.width
-            if 4 * size * main.width <= side * width < side * layer.codec.image.width:
-                layer = other if bool(other.mask) == bool(layer.mask) else layer
+        layer = self._coarsest(4 * size / side)
         image = layer.codec.image
         side = -(-side * max(image.size) // max(main.size))
         surveyor = Surveyor(*image.size, size, self._samples, bool(layer.mask), side)
@@ -92,21 +88,46 @@ class Tiff:
         self._surveyed = surveyor.finish(np.dtype(main.dtype))
         return self._surveyed[0] if self._surveyed else None
 
+    def pixels_for(self, rows: int, columns: int) -> Chunks:
+        layer = self._coarsest(2 * max(rows / self.header.height, columns / self.header.width))
+        image = layer.codec.image
+        pieces = self._each_chunk(lambda window: (window, *layer.read(window)), image)
+        return Chunks(self._declared, image.size, np.dtype(image.dtype), pieces)
+
+    def join(self, levels: Levels, collars: tuple[float, ...]) -> None:
+        self._samples, self._mosaic_levels = self._declared.in_mosaic(collars), levels
+
     def write(self, target: BinaryIO, field_for: FieldFor, note: str) -> None:
         frame = self._frame
         with timing(self._reading.seconds, "apply"):
             field = field_for(frame or self) or Field.identity()
             field = field.wrapped() if goes_all_round(self._main.text(TagCode.XMP)) else field
-            if frame:
-                sketch, levels = frame.sketch(), frame.levels
-            elif self._surveyed or self.survey(_SIZE_FOR_LEVELS):
-                assert self._surveyed
-                sketch, levels = self._surveyed[0].means, self._surveyed[1]
-            else:
-                raise UnsuitedError(Reason.TRANSPARENT)
-            self._write(
-                target, field, levels, Previews(sketch, self._layers[0].codec.image.size, field), note
-            )
+            levels = frame.levels if frame else self._mosaic_levels or self._any_survey()[1]
+
+            @cache
+            def previews() -> Previews:
+                sketch = frame.sketch() if frame else self._any_survey()[0].means
+                return Previews(sketch, self._layers[0].codec.image.size, field)
+
+            self._write(target, field, levels, previews, note)
+
+    def _any_survey(self) -> tuple[Survey, Levels]:
+        if not self._surveyed:
+            self.survey(_SIZE_FOR_LEVELS)
+        if not self._surveyed:
+            raise UnsuitedError(Reason.TRANSPARENT)
+        return self._surveyed
+
+    def _coarsest(self, scale: float) -> _Layer:
+        """The smallest layer with at least `scale` of the picture's width, so that a cell has several pixels.
+
+        An overview cannot tell how bright the brightest sample is, which only 8 bits need not know.
+        """
+        layer, main = self._layers[0], self._layers[0].codec.image
+        for other in self._layers[1:] if main.dtype == np.uint8 else ():
+            if scale * main.width <= other.codec.image.width < layer.codec.image.width:
+                layer = other if bool(other.mask) == bool(layer.mask) else layer
+        return layer
 
     def _open(self) -> None:
         if reason := directories.copy_reason(self._file):
@@ -177,7 +198,9 @@ class Tiff:
         )
         return replace(self._declared, collars=tuple(collars), is_placed=True)
 
-    def _write(self, target: BinaryIO, field: Field, levels: Levels, previews: Previews, note: str) -> None:
+    def _write(
+        self, target: BinaryIO, field: Field, levels: Levels, previews: Callable[[], Previews], note: str
+    ) -> None:
         samples, main = self._samples, self._layers[0]
         has_lossy_alpha = samples.alpha is not None and main.codec.is_jpeg
         if samples.lossy and (
@@ -233,7 +256,7 @@ class Tiff:
         writer.finish()
 
     def _refresh_previews(
-        self, outputs: dict[Directory, Directory], previews: Previews
+        self, outputs: dict[Directory, Directory], previews: Callable[[], Previews]
     ) -> dict[Directory, Any]:
         """The new blocks of each preview. One that cannot be corrected is taken out of `outputs`."""
         main = outputs[self._main]
@@ -242,12 +265,14 @@ class Tiff:
             (main.children.get(TagCode.EXIF), TagCode.MAKER_NOTE),
         ):
             if holder and (tag := holder.tags.get(code)):
-                holder.tags[code] = replace(tag, data=bytes(previews.refreshed(tag.data)))
+                holder.tags[code] = replace(tag, data=bytes(previews().refreshed(tag.data)))
         redone: dict[Directory, Any] = {}
         layers = {layer.codec.image.directory for layer in self._layers}
         for source in [each for each in outputs if each not in layers and not Image.is_mask(each)]:
             if source.block_codes[0] == TagCode.PREVIEW_OFFSET:
-                redone[source] = [previews.refreshed(self._file.read(*at)) for at in source.blocks().tolist()]
+                redone[source] = [
+                    previews().refreshed(self._file.read(*at)) for at in source.blocks().tolist()
+                ]
                 continue
             with suppress(PictureError):
                 image = Image(source)
@@ -256,7 +281,7 @@ class Tiff:
                 )
                 if is_small and directories.can_decode(source) and (image.samples, image.bits) == (3, 8):
                     codec = Codec(self._file, image)
-                    if previews.correct(pixels := codec.read(Window(0, 0, *image.size))):
+                    if previews().correct(pixels := codec.read(Window(0, 0, *image.size))):
                         outputs[source], redone[source] = codec.directory(), codec.encode(pixels)
             if source not in redone and Image.is_reduced(source):
                 del outputs[source]

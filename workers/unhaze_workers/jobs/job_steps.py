@@ -15,6 +15,7 @@ from unhaze_workers.jobs.records import Job, Stage
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 from unhaze_workers.jobs.steadying import steady_next_folder
 from unhaze_workers.jobs.store import JobStore
+from unhaze_workers.processors import Processor
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,18 @@ ROWS_PER_DELETE = 100
 STEP_STAGES: tuple[Stage, ...] = ("listing", "steadying", "deleting")
 
 
-def take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage] = STEP_STAGES) -> bool:
-    """Take the step that has waited longest, of a job in one of `stages`. False if none is due."""
+def take_step(
+    store: JobStore,
+    lease_seconds: float,
+    stages: Collection[Stage] = STEP_STAGES,
+    processor: Processor | None = None,
+) -> bool:
+    """Take the step that has waited longest, of a job in one of `stages`. False if none is due.
+
+    Only a mosaic needs the `processor`. Without one, its job waits for a runner that has one.
+    """
     try:
-        return _take_step(store, lease_seconds, stages)
+        return _take_step(store, lease_seconds, stages, processor)
     except DiskFullError:
         # Nothing can be recorded, not even that a file in progress has ended, until some room is freed.
         with store.database.read() as connection:
@@ -38,7 +47,9 @@ def take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage] =
         raise
 
 
-def _take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage]) -> bool:
+def _take_step(
+    store: JobStore, lease_seconds: float, stages: Collection[Stage], processor: Processor | None
+) -> bool:
     due = sa.and_(jobs.c.chore_due <= NOW, jobs.c.stage.in_(stages))
     waiting = sa.select(jobs.c.id, jobs.c.stage, jobs.c.request).where(due).order_by(jobs.c.chore_due)
     with store.database.read() as connection:
@@ -51,7 +62,7 @@ def _take_step(store: JobStore, lease_seconds: float, stages: Collection[Stage])
     if row is not None and row.stage == "listing":
         _list_page(store, Job.from_row(row), row.listed_to)
     elif row is not None and row.stage == "steadying":
-        steady_next_folder(store.database, Job.from_row(row), lease_seconds)
+        steady_next_folder(store.database, Job.from_row(row), lease_seconds, processor)
     elif row is not None:
         _purge(store, row.id, row.total)
     return True

@@ -11,6 +11,7 @@ from unhaze.batch.estimates import EstimateResult, Steadied
 from unhaze.core.file_result import FileResult
 from unhaze.core.retry import backoff
 from unhaze.errors import UnhazeError
+from unhaze.tiles.tile import Tile
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
 from unhaze_workers.jobs.records import ESTIMATED, UNFINISHED, Job
@@ -179,7 +180,8 @@ class JobQueue:
             counts = {"good": int(outcome.status != "failed"), "bad": int(outcome.status == "failed")}
         else:
             seen = outcome.estimate
-            waits = seen and not lease.job.request.independent
+            tile = Tile.unpack(outcome.tile) if outcome.tile else None
+            waits = (seen or tile) and not lease.job.request.independent
             values = {"status": ESTIMATED if waits else "queued", "suspect": False}
             counts = {"good": 0, "bad": 0}
             frame = {"capture": None, "fingerprint": None, "sighting": None, "flight": None, "field": None}
@@ -189,6 +191,8 @@ class JobQueue:
                     "fingerprint": seen.fingerprint,
                     "sighting": seen.pack(),
                 }
+            elif tile:
+                frame |= {"fingerprint": tile.fingerprint, "sighting": outcome.tile}
         with self._database.write() as connection:
             connection.execute(_LOCK_JOB, {"job": lease.job.id})
             if not connection.execute(

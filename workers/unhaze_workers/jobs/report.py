@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from unhaze.flights.frame_estimate import FrameEstimate
 from unhaze.flights.report import Row, before_and_after, render
+from unhaze.flights.report.previews import tile_before_and_after
 from unhaze.formats.exif import Capture
 from unhaze_workers.jobs.schema import frames, items
 from unhaze_workers.jobs.steadying import ITEMS_WITH_FRAMES
@@ -33,6 +34,8 @@ def job_report(store: JobStore, owner: str, job_id: str) -> Iterator[bytes]:
             frame = connection.execute(_PREVIEW, {"job": job.id, "file": name}).first()
         if frame and frame.sighting and (estimate := FrameEstimate.unpack(frame.sighting)):
             return before_and_after(estimate, frame.field, options.strength)
+        if frame and frame.sighting:
+            return tile_before_and_after(frame.sighting, frame.field, options.strength)
         return None
 
     rows = [
