@@ -1,10 +1,11 @@
-"""A generated mosaic through `dehaze_file`, against GDAL's copy of it on the same cores.
+"""A generated mosaic, as one file or as tiles, against GDAL's copy of it on the same cores.
 
-python -m benchmarks.mosaic [--side 32768] [--compress deflate lzw jpeg] [--cog] [--folder DIR]
+python -m benchmarks.mosaic [--side 32768 | --tiles 1000] [--compress deflate lzw jpeg] [--cog] [--folder DIR]
 """
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,23 @@ with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
 os.fsync(os.open(target, os.O_RDONLY))""",
     "unhaze": "import unhaze; assert unhaze.dehaze_file(source, target).outcome == 'dehazed'",
 }
+# Small files use the cores best side by side, for GDAL as for unhaze.
+TILE_COMMANDS = {
+    "gdal": """
+import rasterio.shutil
+from concurrent.futures import ThreadPoolExecutor
+def copy(name):
+    rasterio.shutil.copy(f"{source}/{name}", f"{target}/{name}", **options | {"num_threads": "1"})
+    with open(f"{target}/{name}", "rb") as file:
+        os.fsync(file.fileno())
+os.mkdir(target)
+with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    list(pool.map(copy, os.listdir(source)))""",
+    "unhaze": """
+import unhaze
+assert all(each.status == "dehazed" and each.steadied for each in unhaze.dehaze_folder(source, target))""",
+}
+TILE_SIDE = 2048
 
 
 def creation_options(compress: str, cog: bool = False) -> dict[str, str]:
@@ -62,32 +80,48 @@ def generate(path: Path, side: int, options: dict[str, str]) -> None:
                 dataset.write(part * (columns >= side // 3 - rows), window=window)
 
 
+def generate_tiles(folder: Path, count: int, options: dict[str, str]) -> None:
+    """Abutting tiles, row by row, that fill most of a square."""
+    frame, across = hazy_picture(20)[:TILE_SIDE, : 2 * TILE_SIDE], math.ceil(count**0.5)
+    shape = {"width": TILE_SIDE, "height": TILE_SIDE, "count": 3, "dtype": "uint8", "nodata": 0}
+    folder.mkdir(parents=True)
+    for number in range(count):
+        row, column = divmod(number, across)
+        x, y = 500_000 + 0.03 * TILE_SIDE * column, 5_000_000 - 0.03 * TILE_SIDE * row
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.03, 0, x, 0, -0.03, y)}
+        part = np.split(frame, 2, axis=1)[column % 2][:: (-1) ** row]
+        with rasterio.open(folder / f"tile_{row}_{column}.tif", "w", **shape, **place, **options) as dataset:
+            dataset.write(part.transpose(2, 0, 1))
+
+
 def measure(name: str, source: Path, options: dict[str, str]) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
-    target = source.with_name("output.tif")
-    arguments = [MEASURED.format(COMMANDS[name]), str(source), str(target), json.dumps(options)]
-    try:
+    program = MEASURED.format((TILE_COMMANDS if source.is_dir() else COMMANDS)[name])
+    with tempfile.TemporaryDirectory(dir=source.parent) as folder:
+        arguments = [program, str(source), str(Path(folder, source.name)), json.dumps(options)]
         seconds, memory = subprocess.check_output([sys.executable, "-c", *arguments]).split()
-    finally:
-        target.unlink(missing_ok=True)
     return float(seconds), float(memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=32768)
+    parser.add_argument("--tiles", type=int, help=f"this many files of {TILE_SIDE} pixels a side")
     parser.add_argument("--compress", nargs="+", default=["deflate"])
     parser.add_argument("--cog", action="store_true")
     parser.add_argument("--folder", type=Path, help="keeps the generated mosaics for the next run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for compress in arguments.compress:
-            name = f"{arguments.side}-{compress}{'-cog' * arguments.cog}.tif"
+            kind = compress + "-cog" * arguments.cog
+            name = f"{arguments.tiles}-tiles-{kind}" if arguments.tiles else f"{arguments.side}-{kind}.tif"
             source, options = (
                 (arguments.folder or Path(scratch)) / name,
                 creation_options(compress, arguments.cog),
             )
-            if not source.exists() and arguments.cog:
+            if not source.exists() and arguments.tiles:
+                generate_tiles(source, arguments.tiles, options)
+            elif not source.exists() and arguments.cog:
                 generate(Path(scratch) / "plain.tif", arguments.side, creation_options("none"))
                 rasterio.shutil.copy(Path(scratch) / "plain.tif", source, **options)
             elif not source.exists():
