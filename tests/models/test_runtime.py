@@ -10,6 +10,8 @@ from tests.support.models import GAIN, OFFSET, write_model
 from tests.support.pictures import hazy_jpeg, hazy_picture
 from unhaze.errors import ModelError, ModelOutputError
 from unhaze.models.onnx_runtime import check_single_build
+from unhaze.models.repository import ModelRepository
+from unhaze.models.runtime import predict, trial_thumbnail, verify
 from unhaze.pipeline import Dehazer
 
 
@@ -43,6 +45,35 @@ def test_warming_up_refuses_a_model_that_drifts_from_its_reference(tmp_path):
         dehazer.warm_up()
     store(GAIN, GAIN)
     assert dehazer.warm_up().version == 1
+
+
+def giving(evidence):
+    field = {
+        "gain": np.full((1, 3, 8, 8), GAIN, np.float32),
+        "offset": np.full((1, 3, 8, 8), OFFSET, np.float32),
+    }
+    outputs = field if evidence is None else field | {"evidence": np.float32([[evidence]])}
+    return SimpleNamespace(run=lambda batch: outputs)
+
+
+def test_evidence_is_passed_on_and_a_model_that_promises_it_must_give_it(tmp_path):
+    write_model(write_model(tmp_path), version=2, format=2)
+    old, new = (ModelRepository(tmp_path).resolve("fast", version) for version in (1, 2))
+    assert predict(giving(None), old, trial_thumbnail(64)).evidence is None
+    assert predict(giving(-1.5), new, trial_thumbnail(64)).evidence == -1.5
+    for evidence in (None, np.nan, [1, 2]):
+        with pytest.raises(ModelOutputError, match="evidence"):
+            predict(giving(evidence), new, trial_thumbnail(64))
+
+
+def test_evidence_that_drifts_from_its_reference_is_refused(tmp_path):
+    model = ModelRepository(write_model(tmp_path, format=2)).resolve("fast")
+    np.savez(
+        model.folder / "reference.npz", thumbnail=np.zeros((1, 3, 64, 64), np.uint8), **giving(4).run(None)
+    )
+    assert verify(giving(4.2), model) == 0
+    with pytest.raises(ModelOutputError, match=r"evidence of 3\.0"):
+        verify(giving(3), model)
 
 
 @pytest.mark.parametrize(("width", "added"), [(64, 10), (65, 0)])

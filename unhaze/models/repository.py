@@ -10,7 +10,9 @@ from typing import Any
 
 from unhaze.errors import ModelError, UnknownModelError
 
-CARD_FORMAT = 1
+# A network of the second format leaves the verdict to its caller. An unhaze that knows only the first would
+# dehaze every picture with it, and so must refuse it.
+CARD_FORMAT, EVIDENCE_CARD_FORMAT = 1, 2
 _SUFFIX = "-field"
 
 
@@ -27,6 +29,11 @@ class Model:
     def size(self) -> int:
         """The side of the square thumbnail that the network takes."""
         return self.card["size"]
+
+    @property
+    def gives_evidence(self) -> bool:
+        """Whether the network gives the odds of haze beside its field, rather than deciding for itself."""
+        return self.card.get("format") == EVIDENCE_CARD_FORMAT
 
     @property
     def network(self) -> Path:
@@ -104,8 +111,8 @@ def _read_card(path: Path) -> dict[str, Any]:
         card = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise ModelError(f"{path} cannot be read: {error}") from error
-    if not isinstance(card, dict) or card.get("format") != CARD_FORMAT:
-        raise ModelError(f"{path} is not a model card of format {CARD_FORMAT}: it may need a newer unhaze")
+    if not isinstance(card, dict) or card.get("format") not in (CARD_FORMAT, EVIDENCE_CARD_FORMAT):
+        raise ModelError(f"{path} is not a model card of a known format: it may need a newer unhaze")
     if not isinstance(card.get("size"), int) or card["size"] < 1:
         raise ModelError(f"{path} does not give the network's input size")
     return card

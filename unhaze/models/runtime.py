@@ -10,6 +10,8 @@ from unhaze.models.repository import Model
 
 # The reference is stored in half precision, which alone is worth a level under dense haze.
 MAX_DRIFT_LEVELS = 3
+# In log-odds. Only a picture that was doubtful anyway could get another verdict within it.
+MAX_EVIDENCE_DRIFT = 0.5
 
 
 class Runtime(Protocol):
@@ -20,7 +22,10 @@ class Runtime(Protocol):
         """What runs it at this moment: cpu, cuda, tensorrt or triton."""
 
     def run(self, thumbnails: np.ndarray) -> dict[str, np.ndarray]:
-        """N × 3 × S × S float32 in; `gain`, `offset` and perhaps `detail` out, each N × 3 × h × w."""
+        """N × 3 × S × S float32 in; `gain`, `offset` and perhaps `detail` out, each N × 3 × h × w.
+
+        Some networks also give `evidence`, N × 1.
+        """
 
 
 class Prediction(NamedTuple):
@@ -58,14 +63,23 @@ def predict(runtime: Runtime, model: Model, thumbnail: np.ndarray, with_detail: 
     gain, offset = take("gain"), take("offset")
     if gain.max() <= 0:  # as from an output buffer that was never filled
         raise refuse("no gain above zero")
-    return Prediction(gain, offset + take("detail") if with_detail and "detail" in outputs else offset)
+    if with_detail and "detail" in outputs:
+        offset = offset + take("detail")
+    evidence = outputs.get("evidence")
+    if evidence is None and not model.gives_evidence:
+        return Prediction(gain, offset)
+    if evidence is None or evidence.size != 1:
+        raise refuse("no evidence of shape 1 × 1")
+    if not np.isfinite(evidence).all():
+        raise refuse("NaN or infinity in its evidence")
+    return Prediction(gain, offset, float(evidence.item()))
 
 
 def verify(runtime: Runtime, model: Model) -> float | None:
     """The most, in levels of 255, that a runtime strays from the fields stored with the model.
 
-    Raises ModelError past MAX_DRIFT_LEVELS. A model that came without them is only checked to give a usable
-    field, and the result is None.
+    Raises ModelError past MAX_DRIFT_LEVELS, or if the evidence strays by over MAX_EVIDENCE_DRIFT. A model
+    that came without them is only checked to give a usable field, and the result is None.
     """
     path = model.folder / "reference.npz"
     if not path.exists():
@@ -74,11 +88,15 @@ def verify(runtime: Runtime, model: Model) -> float | None:
     try:
         with np.load(path) as stored:
             cases = [stored[key].transpose(0, 2, 3, 1) for key in ("thumbnail", "gain", "offset")]
+            evidences = stored["evidence"].ravel() if model.gives_evidence else [None] * len(cases[0])
     except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
         raise ModelError(f"{path} cannot be read: {error}") from error
     worst = 0.0
-    for thumbnail, right_gain, right_offset in zip(*cases, strict=True):
-        gain, offset, _ = predict(runtime, model, thumbnail.astype(np.float32) / 255)
+    for thumbnail, right_gain, right_offset, right_evidence in zip(*cases, evidences, strict=True):
+        gain, offset, evidence = predict(runtime, model, thumbnail.astype(np.float32) / 255)
+        if right_evidence is not None and abs(evidence - right_evidence) > MAX_EVIDENCE_DRIFT:
+            fault = f"evidence of {evidence:.1f}, where its reference outputs have {right_evidence:.1f}"
+            raise ModelOutputError(f"{model.network} gave {fault}")
         if gain.shape != right_gain.shape:
             raise ModelOutputError(f"{model.network} gave a field of another shape than its reference")
         # The error is linear in the pixel's value, so it is largest at black or at white.
