@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from tritonclient.grpc import InferInput
 
-from tests.support.pictures import hazy_picture
+from tests.support.pictures import clear_picture, difference, hazy_picture
 from tests.support.publishing import Published, serving, version_seen, write_version
 from tests.support.servers import wait_for
 from tests.support.triton import Triton
@@ -19,6 +19,7 @@ from unhaze.deployment import ModelSettings, ServiceDehazer
 from unhaze.errors import InvalidOptionError, ModelOutputError
 from unhaze.models import triton
 from unhaze.models.repository import ModelRepository
+from unhaze.models.runtime import predict, trial_thumbnail, verify
 from unhaze.models.triton import TritonUnavailableError
 from unhaze.pipeline import Dehazer
 from unhaze_cli.main import main
@@ -56,6 +57,22 @@ def test_a_stock_triton_agrees_with_the_library(stock, dehazer, name, size):
     server = triton.Triton(stock.url)
     remote = Dehazer(SHIPPED, open_runtime=server.open)
     assert np.abs(remote.process_array(picture, Options(name)) - expected).max() <= 1
+
+
+def test_versions_with_and_without_evidence_are_served_side_by_side(stock):
+    server = triton.Triton(stock.url)
+    for version, has_evidence in ((2, False), (3, True)):
+        model = SHIPPED.resolve("fast", version)
+        runtime = server.open(model)
+        assert verify(runtime, model) < 1.5
+        assert (predict(runtime, model, trial_thumbnail(model.size)).evidence is not None) is has_evidence
+
+
+def test_the_ensemble_judges_each_picture_of_a_batch(stock):
+    pictures = np.stack([clear_picture(), hazy_picture()])
+    clear, hazy = through_ensemble(stock, "fast", pictures)
+    assert np.array_equal(clear, pictures[0])
+    assert difference(hazy, pictures[1]) > 10
 
 
 def test_every_network_is_batched_dynamically(stock):

@@ -16,7 +16,9 @@ from tests.support.pictures import (
 )
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
-from unhaze.models.repository import packaged_root
+from unhaze.models.onnx_runtime import OnnxRuntime
+from unhaze.models.repository import ModelRepository, packaged_root
+from unhaze.models.runtime import predict
 
 
 def snow():
@@ -70,6 +72,36 @@ def test_greys_stay_grey_and_shadows_keep_detail(stops):
     assert np.ptp(patches, axis=1).max() <= 12
     assert (np.diff(patches.mean(axis=1)) > 4).all()
     assert (result.max(axis=2) == 0).mean() < 0.05
+
+
+MARKS = {
+    "red dot": lambda x: cv2.rectangle(x, (10, 10), (21, 21), (255, 0, 0), -1),
+    "black square": lambda x: cv2.rectangle(x, (400, 30), (477, 107), (0, 0, 0), -1),
+    "blue square": lambda x: cv2.rectangle(x, (100, 300), (177, 377), (20, 60, 230), -1),
+    "date stamp": lambda x: cv2.putText(x, "2031-06-14 09:41:07", (8, 470), 0, 0.5, (255, 160, 0), 1),
+    "propeller": lambda x: cv2.ellipse(x, (0, 0), (128, 19), 25, 0, 360, (25, 25, 28), -1),
+}
+
+
+@pytest.mark.parametrize("mark", MARKS)
+def test_a_mark_in_front_of_the_haze_does_not_move_the_rest(mark):
+    moves = []
+    for seed in range(4):
+        hazy = add_haze(clear_picture(640, 480, seed))
+        marked, plain = MARKS[mark](hazy.copy()), unhaze.dehaze(hazy)
+        rest = (marked == hazy).all(axis=2)
+        assert difference(plain, hazy) > 10
+        moves.append(difference(unhaze.dehaze(marked)[rest], plain[rest]))
+    assert np.mean(moves) <= 1.5
+
+
+def test_the_field_is_given_whatever_the_verdict_and_is_mild_on_a_clear_picture():
+    model = ModelRepository().resolve("fast")
+    runtime, clear = OnnxRuntime(model), clear_picture(256, 256)
+    thumbnails = [np.float32(x) / 255 for x in (clear, add_haze(clear))]
+    without, within = (predict(runtime, model, thumbnail) for thumbnail in thumbnails)
+    assert without.evidence < -1 < 1 < within.evidence
+    assert without.gain.mean() < 1.15 < within.gain.mean()
 
 
 def test_a_transparent_collar_does_not_sway_the_estimate(dehazer):

@@ -8,7 +8,8 @@ from unhaze_training.data import bank
 from unhaze_training.data.depth import guess_depth
 from unhaze_training.data.folders import find_clear, find_pairs, read_pair, split_by_site
 from unhaze_training.errors import DatasetError
-from unhaze_training.synthesis import mixed, paddy
+from unhaze_training.synthesis import mixed, paddy, twins
+from unhaze_training.synthesis.marks import add_marks
 
 CPU = torch.device("cpu")
 
@@ -95,6 +96,26 @@ def test_synthesis_asks_for_no_change_to_a_sky_in_fog(tmp_path):
     pairs = mixed(views[:, :3], views[:, 3:], has_sky)
     change = torch.nn.functional.avg_pool2d(pairs.hazy - pairs.target, 4).abs().mean(1, keepdim=True)
     assert change[pairs.sky > 0.99].median() < 1 / 255 < change[pairs.known > 0].median()
+
+
+def test_twins_show_each_scene_clear_and_hazy(clear_folder):
+    torch.manual_seed(0)
+    views, has_sky = bank.Bank(find_clear(clear_folder), 64, CPU).draw(32)
+    clear, pairs = twins(views[:, :3], views[:, 3:], has_sky)
+    assert (pairs.depth.amax((1, 2, 3)) > 0).all()
+    assert (clear - pairs.target).abs().median() < (clear - pairs.hazy).abs().median() / 3
+
+
+def test_marks_are_small_and_change_only_what_they_cover():
+    torch.manual_seed(0)
+    pictures = torch.full((200, 3, 64, 64), 0.5)
+    marked, cover = add_marks(pictures, 0.5)
+    assert torch.equal(marked * (cover == 0), pictures * (cover == 0))
+    shares = cover.mean((1, 2, 3))
+    assert 70 < (shares > 0).sum() < 130
+    assert shares[shares > 0].median() < 0.02
+    assert (marked.amin((0, 2, 3)) < 0.05).all()
+    assert (marked.amax((0, 2, 3)) > 0.95).all()
 
 
 def test_dunets_recipe_follows_the_given_depth_map(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -7,13 +8,13 @@ import torch
 from onnx import parser
 
 import unhaze
-from tests.support.pictures import difference, hazy_picture
-from unhaze.models.onnx_runtime import import_onnxruntime
+from tests.support.pictures import clear_picture, difference, hazy_picture
+from unhaze.models.onnx_runtime import OnnxRuntime, import_onnxruntime
 from unhaze.models.repository import ModelRepository
 from unhaze_training import runs
 from unhaze_training.errors import ExportError
 from unhaze_training.evaluation.scores import to_tensor
-from unhaze_training.export import checks
+from unhaze_training.export import checks, triton
 from unhaze_training.export.graph import field_graph
 from unhaze_training.export.weights import load_exported
 
@@ -56,12 +57,35 @@ def test_shipped_weights_are_half_precision_and_still_match_the_torch_code(name)
     assert model.network.stat().st_size < 2.25 * model.card["parameters"]
     assert list(checks.tensorrt_objections(onnx.load(model.network))) == []
     thumbnails = checks.reference_thumbnails(model.size)[:1].astype(np.float32) / 255
-    gain, offset = run(model.network, thumbnail=thumbnails)[:2]
+    outputs = OnnxRuntime(model).run(thumbnails)
     graph = field_graph(load_exported(model.folder)[0])
-    assert gain.mean() > 1.2
-    assert checks.check_against_torch(graph, thumbnails, gain, offset) < 0.25
-    with pytest.raises(ExportError, match="differs"):
-        checks.check_against_torch(graph, thumbnails, gain * np.nan, offset)
+    assert outputs["gain"].mean() > 1.2
+    assert checks.check_against_torch(graph, thumbnails, outputs) < 0.25
+    for spoilt in outputs.keys() - {"detail"}:
+        with pytest.raises(ExportError, match="differs"):
+            checks.check_against_torch(graph, thumbnails, outputs | {spoilt: outputs[spoilt] * np.nan})
+
+
+def test_a_version_with_evidence_joins_older_ones_without(unhaze_command, tuned, tmp_path):
+    shutil.copytree(SHIPPED.resolve("fast", 2).folder, tmp_path / "fast-field/2")
+    config = tmp_path / "fast-field/config.pbtxt"
+    config.write_text(triton.field_config("fast-field", onnx.load(tmp_path / "fast-field/2/model.onnx")))
+    assert "output " in config.read_text()
+    unhaze_command("export", tuned, tmp_path)
+    assert "output " not in config.read_text()
+    assert [ModelRepository(tmp_path).resolve("fast", v).gives_evidence for v in (2, 3)] == [False, True]
+    config.write_text(config.read_text().replace("256", "128"))
+    assert "other tensor shapes" in unhaze_command("export", tuned, tmp_path, status=1).output
+
+
+def test_training_can_start_from_a_version_without_a_screen(unhaze_command, pairs_folder, tmp_path):
+    old = SHIPPED.resolve("fast", 2)
+    options = ("--pairs", pairs_folder, "--out", tmp_path, "--steps", 1, "--batch", 4)
+    unhaze_command("train", "--fine-tune", "--start-from", old.folder, *options)
+    picture = hazy_picture(256, 256)
+    with torch.no_grad():
+        ours = runs.load_weights(tmp_path)[0](to_tensor(picture)).clamp(0, 1)
+    assert (to_tensor(unhaze.dehaze(picture, version=2)) - ours).abs().mean() < 10 / 255
 
 
 @pytest.mark.parametrize("name", MODELS[1:])
@@ -79,15 +103,24 @@ def run(path, **inputs):
 
 @pytest.mark.parametrize("size", [(700, 412), (200, 90), (17, 1001)])
 @pytest.mark.parametrize("name", MODELS[:2])
-def test_the_ensembles_graphs_agree_with_the_library(name, size):
-    model, picture = SHIPPED.resolve(name), hazy_picture(*size)
+@pytest.mark.parametrize("make", [hazy_picture, clear_picture])
+def test_the_ensembles_graphs_agree_with_the_library(make, name, size):
+    model, picture = SHIPPED.resolve(name), make(*size)
     resize, apply = (
         SHIPPED.root / f"{name}-{step}/{model.version}/model.onnx" for step in ("resize", "apply")
     )
     (thumbnail,) = run(resize, image=picture[None])
-    field = dict(zip(("gain", "offset", "detail"), run(model.network, thumbnail=thumbnail), strict=False))
-    (dehazed,) = run(apply, image=picture[None], **field)
+    (dehazed,) = run(apply, image=picture[None], **OnnxRuntime(model).run(thumbnail))
     assert np.abs(dehazed[0].astype(int) - unhaze.dehaze(picture, name)).max() <= 2
+
+
+def test_the_ensemble_applies_a_field_only_where_the_evidence_is_for_haze():
+    pictures, gain = np.stack([hazy_picture(40, 30)] * 3), np.ones((3, 3, 64, 64), np.float32)
+    field = {"gain": gain, "offset": gain * -10 / 255, "evidence": np.float32([[-0.1], [0], [0.1]])}
+    (dehazed,) = run(
+        SHIPPED.root / f"fast-apply/{SHIPPED.resolve('fast').version}/model.onnx", image=pictures, **field
+    )
+    assert [difference(result, pictures[0]) for result in dehazed] == [0, 0, 10]
 
 
 def test_what_tensorrt_lacks_is_named():

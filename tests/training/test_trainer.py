@@ -10,6 +10,7 @@ from tests.support.servers import free_port
 from unhaze_training import batches, optimizers, runs, trainer
 from unhaze_training.data.folders import find_clear
 from unhaze_training.networks import NETWORKS, build
+from unhaze_training.pairs import Pairs
 from unhaze_training.recipes import PAPER, SHORT
 
 SMALL = ("--size", 128, "--batch", 4)
@@ -21,9 +22,9 @@ def few_validations(monkeypatch):
 
 
 def test_training_lowers_the_loss_and_leaves_its_files(unhaze_command, pairs_folder, tmp_path):
-    unhaze_command("train", "--pairs", pairs_folder, "--out", tmp_path, "--steps", 30, *SMALL)
+    unhaze_command("train", "--pairs", pairs_folder, "--out", tmp_path, "--steps", 40, *SMALL)
     _, record = runs.load_weights(tmp_path)
-    assert (record.steps, record.samples) == (30, 120)
+    assert (record.steps, record.samples) == (40, 160)
     assert record.history[-1]["loss"] < 0.8 * record.history[0]["loss"]
     assert {path.name for path in tmp_path.iterdir()} == {runs.CHECKPOINT, runs.WEIGHTS, runs.CURVES}
 
@@ -32,12 +33,15 @@ def test_training_lowers_the_loss_and_leaves_its_files(unhaze_command, pairs_fol
 def test_a_step_moves_every_weight_against_its_gradient(name):
     torch.manual_seed(0)
     network = build(name, ["mgic"] if name == "uavd-net" else []).to(memory_format=torch.channels_last)
-    before = [weight.detach().clone() for weight in network.parameters()]
-    for weight in network.parameters():
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    before = [weight.detach().clone() for weight in weights]
+    for weight in weights:
         weight.grad = torch.randn_like(weight)
     for optimizer in optimizers.for_recipe(SHORT[name], network, network).values():
+        for group in optimizer.param_groups:
+            group["lr"] = 1e-3
         optimizer.step()
-    for old, new in zip(before, network.parameters(), strict=True):
+    for old, new in zip(before, weights, strict=True):
         assert torch.cosine_similarity((old - new).flatten(), new.grad.flatten(), 0) > 0.5
 
 
@@ -91,6 +95,24 @@ def test_distilling_from_a_shipped_model(unhaze_command, clear_folder, tmp_path)
     assert "its own size" in unhaze_command(*call, *SMALL, status=2).output
     unhaze_command(*call, "--batch", 4)
     assert runs.load_weights(tmp_path)[1].data["teacher"].startswith("fast version")
+
+
+@pytest.mark.parametrize("present", [False, True])
+def test_precision_follows_the_hardware_unless_it_is_chosen(clear_folder, tmp_path, monkeypatch, present):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": present})
+    examples = find_clear(clear_folder)
+    plan = trainer.Plan(SHORT["fast"], examples, examples, tmp_path, steps=1)
+    for chosen, expected in ((None, present), (not present, not present)):
+        used = trainer.Trainer(replace(plan, mixed_precision=chosen), torch.device("cpu")).mixed_precision
+        assert used is expected
+
+
+def test_replay_shows_each_fresh_batch_several_times_with_its_own_target():
+    torch.manual_seed(0)
+    pictures = [0.8 * torch.rand(4, 3, 16, 16) for _ in range(3)]
+    shown = list(batches.replayed((Pairs.plain(x, x / 2) for x in pictures), reuse=4))
+    assert [len(pairs.hazy) for pairs in shown] == [4] * 12
+    assert all(torch.allclose(pairs.hazy / 2, pairs.target, atol=1e-3) for pairs in shown)
 
 
 def test_the_paper_halves_uavd_nets_rate_every_25_epochs():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unhaze_training.networks.fast import CELL
+from unhaze_training.networks.cells import CELL
 
 
 class Pairs(NamedTuple):

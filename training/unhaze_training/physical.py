@@ -4,10 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhaze_training.networks.fast import CELL, DOUBT, Fast, Haze, upsample
+from unhaze_training.networks.cells import CELL
+from unhaze_training.networks.fast import Fast, Haze
+from unhaze_training.networks.layers import upsample
 from unhaze_training.pairs import Pairs
-from unhaze_training.similarity import ssim
 from unhaze_training.synthesis.chance import Dice
+from unhaze_training.synthesis.marks import add_marks
+
+MARKED_SHARE = 0.35
 
 
 class Physical(nn.Module):
@@ -17,28 +21,51 @@ class Physical(nn.Module):
 
     def forward(self, pairs: Pairs, done: Tensor) -> Tensor:
         hazy = pairs.hazy
-        variants, away = _variants(hazy)
-        both = self.network.estimate(torch.cat([hazy, variants]))
+        with torch.autocast(hazy.device.type, enabled=False):
+            shown, cover = _shown(hazy)
+        reading = self.network.read(shown)
+        both = self.network.estimate(reading)
         haze, other = Haze(*(x[: len(hazy)] for x in both)), Haze(*(x[len(hazy) :] for x in both))
         with torch.autocast(hazy.device.type, enabled=False):
-            present = ((hazy - pairs.target).abs().mean((1, 2, 3)) > 1 / 255).float()
-            doubt = F.binary_cross_entropy_with_logits(haze.presence.flatten(), present)
-            unsteady = _disagreement(hazy, haze, other, away)
-            return _picture_error(haze, pairs) + _depth_error(haze, pairs) + 0.03 * doubt + 0.5 * unsteady
+            # Half size: the field has no finer detail, and the input's noise is not its fault.
+            hazy, target = F.avg_pool2d(hazy, 2), F.avg_pool2d(pairs.target, 2)
+            present = ((hazy - target).abs().mean((1, 2, 3)) > 1 / 255).float()
+            doubt = F.binary_cross_entropy_with_logits(reading.presence.flatten()[: len(hazy)], present)
+            # The field is judged on the picture without its marks, so they must make no difference to it.
+            error = _picture_error(haze, hazy, target) + _depth_error(haze, pairs)
+            unsteady = _disagreement(hazy, haze, other)
+            return error + 0.03 * doubt + 0.2 * unsteady + _screen_error(reading.marked, cover)
 
 
-def _picture_error(haze: Haze, pairs: Pairs) -> Tensor:
-    # Half size: the field has no finer detail, and the input's noise is not its fault.
-    hazy, target = F.avg_pool2d(pairs.hazy, 2), F.avg_pool2d(pairs.target, 2)
+def _picture_error(haze: Haze, hazy: Tensor, target: Tensor) -> Tensor:
     gain, offset = (upsample(part, CELL // 2) for part in haze.field())
     restored = gain * hazy + offset
     # Clipping is right where the target is black or white too, but must not hide an overshoot.
     restored = torch.lerp(restored.clamp(0, 1), restored, 0.1)
-    mean = (restored - target).abs().mean()
-    root_mean_square = ((restored - target).square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
+    error = restored - target
+    mean, root_mean_square = error.abs().mean((1, 2, 3)), (error.square().mean((1, 2, 3)) + 1e-6).sqrt()
+    # As in PSNR, a level counts for more in a picture that is nearly right than in one that is hopeless.
+    distance = 0.08 * torch.log1p((mean + root_mean_square) / 2 / 0.03).mean()
+    (ours, our_variance), (true, true_variance) = _moments(restored), _moments(target)
+    # SSIM, on windows that do not overlap, which cost a fraction of the usual ones.
+    structure = 1 - _moments(error)[1] / (our_variance + true_variance + 0.03**2)
+    luminance = 1 - (ours - true).square() / (ours.square() + true.square() + 0.01**2)
     # Without this term, doubt about the haze would be answered with a flat picture.
-    contrast = (_log_contrast(restored) - _log_contrast(target)).abs().mean()
-    return (mean + root_mean_square) / 2 + 0.3 * (1 - ssim(restored, target).mean()) + 0.03 * contrast
+    contrast = ((our_variance.mean(1) + 0.01**2) / (true_variance.mean(1) + 0.01**2)).log().abs().mean()
+    return distance + 0.2 * (1 - (structure * luminance).mean()) + 0.015 * contrast
+
+
+def _moments(picture: Tensor) -> tuple[Tensor, Tensor]:
+    mean = F.avg_pool2d(picture, 8)
+    return mean, (F.avg_pool2d(picture.square(), 8) - mean.square()).clamp(min=0)
+
+
+def _screen_error(marked: Tensor, cover: Tensor) -> Tensor:
+    """A small mark misleads as much as a large one, so each picture's marks weigh about the same."""
+    truth = (F.max_pool2d(cover, CELL) > 0.15).float()
+    share = truth.mean((2, 3), keepdim=True)
+    weight = 1 + truth * 0.03 / (share + 0.002)
+    return F.binary_cross_entropy_with_logits(marked, truth, weight)
 
 
 def _depth_error(haze: Haze, pairs: Pairs) -> Tensor:
@@ -48,7 +75,7 @@ def _depth_error(haze: Haze, pairs: Pairs) -> Tensor:
     level = error.mean((2, 3), keepdim=True) / (known + 1e-3)
     shape = (error - level * pairs.known).abs().mean()
     # The exposure factor could otherwise stand in for part of the depth.
-    overall = ((level.abs() + haze.exposure.abs()) * known).mean()
+    overall = ((level.abs() + 0.2 * haze.exposure.abs()) * known).mean()
     roughness = sum(haze.depth.diff(dim=d).abs().mean() for d in (2, 3))
     # Gain costs noise at full size, so it should fall where it buys nothing, above all in a sky.
     price = (haze.depth * (0.003 + 0.06 * pairs.sky)).mean()
@@ -64,40 +91,31 @@ def _cropped(x: Tensor) -> Tensor:
     return _resized(x[:, :, side // 8 :, side // 4 :], side)
 
 
-def _variants(hazy: Tensor) -> tuple[Tensor, Tensor]:
-    """The batch's first pictures again, in three equal groups: with a bright object, smaller, and cropped.
+def _shown(hazy: Tensor) -> tuple[Tensor, Tensor]:
+    """What the network sees, and how opaque its marks are.
 
-    Also gives a weight for each cell of each variant, which is 0 on and around the object.
+    The batch is followed by its first pictures again, in three equal groups: marked, smaller, and cropped.
     """
-    count, side = max(len(hazy) // 8, 1), hazy.shape[-1]
-    lit, small, shifted = torch.cat([hazy, hazy])[: 3 * count].split(count)
-    dice = Dice(lit)
-    x, y = dice.coordinates()
-    apart = torch.maximum((x - dice.uniform(-1, 1)).abs(), (y - dice.uniform(-1, 1)).abs())
-    radius = dice.uniform(0.02, 0.2)
-    lit = torch.where(apart < radius, dice.uniform(0.85, 1.15).clamp(max=1), lit)
+    count, side = max(len(hazy) // 16, 1), hazy.shape[-1]
+    marked, small, shifted = torch.cat([hazy[: 3 * count]] * 2)[: 3 * count].split(count)
+    dice = Dice(small)
     half, third, quarter = (_resized(F.avg_pool2d(small, factor), side) for factor in (2, 3, 4))
     small = torch.where(dice.chance(0.6), half, torch.where(dice.chance(0.5), third, quarter))
-    away = F.avg_pool2d((apart > radius + 0.06).float(), CELL)
-    weight = torch.cat([2 * away, torch.full_like(away, 8), torch.ones_like(away)])
-    return torch.cat([lit, small, _cropped(shifted)]), weight
+    (hazy, cover), (marked, more) = add_marks(hazy, MARKED_SHARE), add_marks(marked, 1)
+    shown = torch.cat([hazy, marked, small, _cropped(shifted)]).contiguous(memory_format=torch.channels_last)
+    return shown, torch.cat([cover, more, 0 * more, 0 * more])
 
 
-def _disagreement(hazy: Tensor, haze: Haze, other: Haze, weight: Tensor) -> Tensor:
-    """How differently the same ground is corrected in pictures and in their variants."""
-    chosen, count = torch.arange(len(weight), device=hazy.device) % len(hazy), len(weight) // 3
+def _disagreement(hazy: Tensor, haze: Haze, other: Haze) -> Tensor:
+    """How differently the same ground is corrected in pictures, given at half size, and in their variants."""
+    count = len(other.depth) // 3
+    chosen = torch.arange(3 * count, device=hazy.device) % len(hazy)
 
     def aligned(x: Tensor) -> Tensor:
         return torch.cat([x[chosen[: 2 * count]], _cropped(x[chosen[2 * count :]])])
 
     (gain, offset), (other_gain, other_offset) = haze.field(), other.field()
-    change = (other_gain - aligned(gain)) * aligned(F.avg_pool2d(hazy, CELL)) + other_offset - aligned(offset)
-    # Centred where the correction fades in, since that is where a change of mind shows.
-    middle = sum(DOUBT) / 2
-    belief = (other.presence - middle).sigmoid() - (haze.presence[chosen] - middle).sigmoid()
-    return (change.abs() * weight).mean() + 0.05 * belief.abs().mean()
-
-
-def _log_contrast(picture: Tensor) -> Tensor:
-    variance = F.avg_pool2d(picture.square(), 8) - F.avg_pool2d(picture, 8).square()
-    return 0.5 * torch.log(variance.mean(1, keepdim=True).clamp(min=0) + 0.01**2)
+    cells = aligned(F.avg_pool2d(hazy, CELL // 2))
+    change = (other_gain - aligned(gain)) * cells + other_offset - aligned(offset)
+    marked, small, shifted = change.abs().chunk(3)
+    return 1.5 * marked.mean() + 2 * small.mean() + shifted.mean()

@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Recipe:
     model: str
-    loss: Literal["physical", "l1", "hybrid"]
+    loss: Literal["physical", "l1", "hybrid", "verdict"]
     learning_rate: float
     batch: int
     size: int = 256
@@ -18,9 +18,12 @@ class Recipe:
     epochs: int | None = None
     synthesis: str = "mixed"
     without: tuple[str, ...] = ()
+    reuse: int = 1  # how many times each pair is shown, on average
+    frozen_norms: bool = False  # batch normalisation keeps the statistics that it started with
 
     def for_fine_tuning(self, size: int) -> "Recipe":
-        return replace(self, size=size, learning_rate=self.learning_rate / 5, batch=min(self.batch, 16))
+        rate, batch = self.learning_rate / 5, min(self.batch, 16)
+        return replace(self, size=size, learning_rate=rate, batch=batch, frozen_norms=self.model == "fast")
 
     def rate_at(self, done: float) -> float:
         """The learning rate when the share `done` of the run is over."""
@@ -33,7 +36,7 @@ class Recipe:
 
 
 SHORT = {
-    "fast": Recipe("fast", "physical", 4e-3, 128, weight_decay=0.05),
+    "fast": Recipe("fast", "physical", 4e-3, 128, weight_decay=0.05, synthesis="bare"),
     "dunet": Recipe("dunet", "l1", 2e-3, 16),
     "uavd-net": Recipe("uavd-net", "hybrid", 1.5e-3, 16),
 }

@@ -36,15 +36,18 @@ class Record:
 
 def save(folder: Path, record: Record, network: nn.Module, state: dict[str, Any]) -> None:
     """`network` is the one to ship; `state` is whatever else resuming needs."""
-    folder.mkdir(parents=True, exist_ok=True)
-    checkpoint = {"format": FORMAT, "record": asdict(record), **state}
+    save_weights(folder, record, network)
     with open_atomic(folder / CHECKPOINT) as file:
-        torch.save(checkpoint, file)
+        torch.save({"format": FORMAT, "record": asdict(record), **state}, file)
+    with open_atomic(folder / CURVES) as file:
+        _plot(record).savefig(file, format="png")
+
+
+def save_weights(folder: Path, record: Record, network: nn.Module) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     weights = {name: value.contiguous() for name, value in halved(network).items()}
     metadata = {"format": str(FORMAT), "record": json.dumps(asdict(record))}
     write_atomic(folder / WEIGHTS, safetensors.torch.save(weights, metadata))
-    with open_atomic(folder / CURVES) as file:
-        _plot(record).savefig(file, format="png")
 
 
 def halved(network: nn.Module) -> dict[str, torch.Tensor]:
@@ -66,8 +69,15 @@ def load_weights(folder: Path) -> tuple[nn.Module, Record]:
     _check_format(int(metadata["format"]), folder)
     record = Record(**json.loads(metadata["record"]))
     network = build(record.recipe["model"], record.recipe["without"])
-    network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+    fill(network, safetensors.torch.load_file(folder / WEIGHTS))
     return network.eval(), record
+
+
+def fill(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
+    """Weights from before `fast` had a screen and a verdict leave those untrained. Raises RunError."""
+    missing, unknown = network.load_state_dict(weights, strict=False)
+    if faults := unknown + [name for name in missing if not name.startswith(("screen.", "verdict."))]:
+        raise RunError(f"the weights belong to another network: {faults[0]} does not match")
 
 
 def _check_format(found: int, folder: Path) -> None:

@@ -7,9 +7,9 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.distributed as distributed
@@ -42,13 +42,22 @@ class Plan:
     steps: int | None = None
     seed: int = 0
     resume: bool = False
-    mixed_precision: bool = True
+    mixed_precision: bool | None = None  # by default, wherever the hardware has bfloat16
     compile: bool = False
     vgg_source: str = vgg.DEFAULT_SOURCE
     # A network whose output on hazy pictures stands in for the target, and its name.
     teacher: tuple[nn.Module, str] | None = None
     # A network to go on from, and the record of how it was made.
     start: tuple[nn.Module, runs.Record] | None = None
+
+    def describe_data(self) -> dict[str, Any]:
+        return {
+            "kind": "pairs" if self.training[0].hazy else "clear pictures",
+            "pictures": len(self.training),
+            "sites": len({example.site for example in self.training}),
+            "held_out": sorted({example.site for example in self.validation}),
+            "teacher": self.teacher and self.teacher[1],
+        }
 
 
 def train(plan: Plan) -> runs.Record:
@@ -74,6 +83,14 @@ def _joined() -> Iterator[torch.device]:
         distributed.destroy_process_group()
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Where it is only emulated, it is several times slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 def _objective(plan: Plan, network: nn.Module) -> nn.Module:
     if plan.recipe.loss == "physical":
         return Physical(cast(Fast, network))
@@ -88,6 +105,7 @@ class Trainer:
         shared = distributed.is_initialized()
         self.rank, self.world = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
         self.last_step = self._last_step()
+        self.mixed_precision = has_bfloat16(device) if plan.mixed_precision is None else plan.mixed_precision
         torch.manual_seed(plan.seed)
         self.network = build(self.recipe.model, self.recipe.without)
         if plan.start:
@@ -95,10 +113,12 @@ class Trainer:
                 raise RunError("the weights to start from belong to another network")
             self.network.load_state_dict(plan.start[0].state_dict())
         self.objective = _objective(plan, self.network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.recipe.frozen_norms:
+            self.network.eval()
         # A running average of the weights is what is validated and shipped.
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.floats = _floats(self.average), _floats(self.network)
-        self.weights = list(self.network.parameters())
+        self.weights = [p for p in self.network.parameters() if p.requires_grad]
         if plan.compile:
             # `fast` is so small that its loss costs as much as the network does.
             compiled = self.objective if self.recipe.loss == "physical" else self.network
@@ -117,13 +137,7 @@ class Trainer:
 
     def _open_record(self) -> runs.Record:
         plan = self.plan
-        data = {
-            "kind": "pairs" if plan.training[0].hazy else "clear pictures",
-            "pictures": len(plan.training),
-            "sites": len({example.site for example in plan.training}),
-            "held_out": sorted({example.site for example in plan.validation}),
-            "teacher": plan.teacher and plan.teacher[1],
-        }
+        data = plan.describe_data()
         if not (plan.out / runs.CHECKPOINT).exists():
             hardware = torch.cuda.get_device_name() if self.device.type == "cuda" else "CPU"
             origin = asdict(plan.start[1]) if plan.start else None
@@ -178,13 +192,13 @@ class Trainer:
     def _step(self, pairs: Pairs, done: float) -> Tensor:
         self.objective.zero_grad()
         pairs = Pairs(*(part.contiguous(memory_format=torch.channels_last) for part in pairs))
-        with torch.autocast(self.device.type, torch.bfloat16, self.plan.mixed_precision):
+        with torch.autocast(self.device.type, torch.bfloat16, self.mixed_precision):
             loss = self.step_loss(pairs, torch.full((), done, device=self.device))
         loss.backward()
         nn.utils.clip_grad_norm_(self.weights, 1.0)
         for optimizer in self.optimizers.values():
             for group in optimizer.param_groups:
-                group["lr"] = self.recipe.rate_at(done)
+                group["lr"] = self.recipe.rate_at(done) * group["pace"]
             optimizer.step()
         self.record.steps += 1
         self.record.samples += len(pairs.hazy) * self.world
@@ -197,7 +211,7 @@ class Trainer:
         """The same pictures under the same haze at every validation, whatever the run's seed."""
         torch.manual_seed(0)
         count = 1024 if self.device.type == "cuda" else 64
-        stream = batches.stream(self.plan.validation, self.recipe, self.device)
+        stream = batches.stream(self.plan.validation, replace(self.recipe, reuse=1), self.device)
         return list(itertools.islice(stream, math.ceil(count / self.recipe.batch)))
 
     @torch.no_grad()

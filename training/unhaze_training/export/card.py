@@ -3,7 +3,7 @@
 from typing import Any
 
 DESCRIPTIONS = {
-    "fast": "Estimates optical depth and airlight, and inverts them. The default.",
+    "fast": "Estimates optical depth and airlight, inverts them, and gives the odds of haze. The default.",
     "dunet": "DUNet: gUNet with MixConv blocks and a dehazing feature extraction unit.",
     "uavd-net": "UAVD-Net: global and local branches, fused across channels.",
 }

@@ -1,6 +1,6 @@
 """What an ONNX file must pass before it enters a repository."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -16,12 +16,12 @@ from unhaze_training.synthesis.terrain import terrain
 # The operators that our networks need, each listed as supported by TensorRT 8.5's ONNX parser.
 TENSORRT_OPERATORS = frozenset(
     """Abs Add AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv DepthToSpace
-    Div Equal Erf Exp Expand Flatten Gather Gemm GlobalAveragePool GlobalMaxPool Identity
+    Div Equal Erf Exp Expand Flatten Gather Gemm GlobalAveragePool GlobalMaxPool HardSigmoid Identity
     InstanceNormalization Log MatMul Max MaxPool Min Mul Neg Pad Pow ReduceMax ReduceMean ReduceMin
     ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Tile Transpose
     Unsqueeze Where""".split()  # noqa: SIM905
 )
-TOLERANCE_LEVELS = 0.25
+TOLERANCE_LEVELS, TOLERANCE_LOG_ODDS = 0.25, 0.02
 
 
 def tensorrt_objections(model: onnx.ModelProto) -> Iterator[str]:
@@ -53,12 +53,15 @@ def reference_thumbnails(size: int) -> NDArray[np.uint8]:
 
 
 def check_against_torch(
-    graph: nn.Module, thumbnails: NDArray[np.float32], gain: NDArray[np.float32], offset: NDArray[np.float32]
+    graph: nn.Module, thumbnails: NDArray[np.float32], outputs: Mapping[str, NDArray[np.float32]]
 ) -> float:
     """The most, in levels, by which a runtime's field and torch's can differ on any pixel value."""
     with torch.no_grad():
-        true_gain, true_offset = (part.numpy() for part in graph(torch.from_numpy(thumbnails))[:2])
-    at_black, at_white = offset - true_offset, gain + offset - true_gain - true_offset
+        true_gain, true_offset, last = (part.numpy() for part in graph(torch.from_numpy(thumbnails)))
+    if "evidence" in outputs and not np.abs(outputs["evidence"] - last).max() <= TOLERANCE_LOG_ODDS:
+        raise ExportError("the ONNX graph's evidence differs from the torch network's")
+    at_black = outputs["offset"] - true_offset
+    at_white = at_black + outputs["gain"] - true_gain
     drift = 255 * float(np.abs([at_black, at_white]).max())
     if not drift <= TOLERANCE_LEVELS:
         raise ExportError(f"the ONNX graph differs from the torch network by {drift:.2f} levels")

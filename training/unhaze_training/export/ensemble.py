@@ -66,6 +66,12 @@ def apply_graph(size: int, field_shapes: dict[str, list[int]]) -> onnx.ModelProt
         detailed = Add(offset, detail)
         shift = Where(fits, detailed, offset)
     """
+    with_evidence = """
+        sides = Constant<value = int64[2] {2, 3}>()
+        odds = Unsqueeze(evidence, sides)
+        hazy = Greater(odds, zero)
+        judged = Where(hazy, restored, levels)
+    """
     return onnx.parser.parse_model(f"""{HEADER}
         apply (uint8[batch, height, width, 3] image, {fields}) => (uint8[batch, height, width, 3] dehazed)
         <float zero = {{0}}, float white = {{255}}>
@@ -79,7 +85,8 @@ def apply_graph(size: int, field_shapes: dict[str, list[int]]) -> onnx.ModelProt
             levels = Cast<to = 1>(planes)
             scaled = Mul(levels, full_gain)
             restored = Add(scaled, full_shift)
-            clipped = Clip(restored, zero, white)
+            {with_evidence if "evidence" in field_shapes else "judged = Identity(restored)"}
+            clipped = Clip(judged, zero, white)
             rounded = Round(clipped)
             bytes = Cast<to = 2>(rounded)
             dehazed = Transpose<perm = [0, 2, 3, 1]>(bytes)

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhaze_training.networks.fast import CELL, MAX_DEPTH, Fast
+from unhaze_training.networks.cells import CELL
+from unhaze_training.networks.fast import MAX_DEPTH, Fast
 
 # The last opset without LayerNormalization, which TensorRT 8.5 lacks.
 OPSET = 16
@@ -21,16 +22,18 @@ def _worth(change: Tensor, least: float) -> Tensor:
 
 
 class PredictedField(nn.Module):
-    outputs = ("gain", "offset")
+    """The field as if there were haze, unless it is too faint to see; and the log-odds that there is."""
+
+    outputs = ("gain", "offset", "evidence")
 
     def __init__(self, network: Fast) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, thumbnail: Tensor) -> tuple[Tensor, ...]:
-        gain, offset = self.network.field(thumbnail)
+        gain, offset, evidence = self.network.predict(thumbnail)
         worth = _worth((gain - 1) * F.avg_pool2d(thumbnail, CELL) + offset, least=1.5)
-        return 1 + worth * (gain - 1), worth * offset
+        return 1 + worth * (gain - 1), worth * offset, evidence
 
 
 class FittedField(nn.Module):

@@ -29,8 +29,12 @@ def step_config(name: str, model: onnx.ModelProto) -> str:
 
 
 def field_config(name: str, model: onnx.ModelProto) -> str:
+    # One configuration holds for all versions, and older ones have no evidence. Given no outputs, Triton
+    # reads each version's own from its graph.
+    listed = [] if "evidence" in shapes(model.graph.output) else model.graph.output
+    head = _head(name, 'backend: "onnxruntime"', input=model.graph.input, output=listed)
     # Callers ask for a version by number. Batches form from what is queued, without waiting for more.
-    return step_config(name, model) + "version_policy { all {} }\ndynamic_batching {}\n"
+    return head + "version_policy { all {} }\ndynamic_batching {}\n"
 
 
 def tensorrt_config(name: str, model: onnx.ModelProto) -> str:
@@ -73,6 +77,10 @@ def ensemble_config(name: str, steps: Mapping[str, onnx.ModelProto], version: in
     return head + "\n".join([*lines, "}"]) + "\n"
 
 
-def signature(config: str) -> list[str]:
-    """The lines of one of our configurations that describe its tensors."""
-    return [line for line in config.splitlines() if line.startswith(("input ", "output "))]
+def suits(config: str, other: str) -> bool:
+    """Whether the versions that `other` was written for can be served under `config`."""
+    ours, theirs = (
+        {line for line in c.splitlines() if line.startswith(("input ", "output "))} for c in (config, other)
+    )
+    lists_outputs = any(line.startswith("output ") for line in ours)
+    return ours == theirs if lists_outputs else ours <= theirs

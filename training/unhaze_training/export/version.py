@@ -14,7 +14,7 @@ import onnx
 from torch import nn
 
 from unhaze.models.onnx_runtime import OnnxRuntime
-from unhaze.models.repository import CARD_FORMAT, Model, ModelRepository
+from unhaze.models.repository import CARD_FORMAT, EVIDENCE_CARD_FORMAT, Model, ModelRepository
 from unhaze.pipeline import Dehazer, Options
 from unhaze.storage.atomic import write_atomic
 from unhaze_training import runs
@@ -24,6 +24,7 @@ from unhaze_training.export import card, checks, ensemble, triton
 from unhaze_training.export.graph import field_graph, to_onnx
 from unhaze_training.export.weights import halve
 from unhaze_training.networks import count_parameters
+from unhaze_training.networks.fast import Fast
 
 NAME = re.compile(r"[a-z0-9][a-z0-9-]*(?<!-field)(?<!-resize)(?<!-apply)")
 
@@ -49,7 +50,7 @@ def export(
     elif version <= max(existing, default=0):
         raise ExportError(f"{repository} has version {existing[-1]} of {name}; a new one must be higher")
     facts: dict[str, Any] = {
-        "format": CARD_FORMAT,
+        "format": EVIDENCE_CARD_FORMAT if isinstance(network, Fast) else CARD_FORMAT,
         "name": name,
         "version": version,
         "parameters": count_parameters(network),
@@ -87,14 +88,11 @@ def _write_network(network: nn.Module, staged: Model) -> onnx.ModelProto:
     reference = checks.reference_thumbnails(staged.size)
     thumbnails = (reference / 255).astype(np.float32)
     outputs = OnnxRuntime(staged).run(thumbnails)
-    gain, offset = outputs["gain"], outputs["offset"]
-    checks.check_against_torch(graph, thumbnails, gain, offset)
-    np.savez_compressed(
-        staged.folder / "reference.npz",
-        thumbnail=reference,
-        gain=gain.astype(np.float16),
-        offset=offset.astype(np.float16),
-    )
+    checks.check_against_torch(graph, thumbnails, outputs)
+    stored: dict[str, Any] = {
+        name: value.astype(np.float16) for name, value in outputs.items() if name != "detail"
+    }
+    np.savez_compressed(staged.folder / "reference.npz", thumbnail=reference, **stored)
     return field
 
 
@@ -111,14 +109,19 @@ def _install(staged: Model, field: onnx.ModelProto, repository: Path) -> None:
         f"{name}-apply": ensemble.apply_graph(staged.size, triton.shapes(field.graph.output)),
     }
     home, config = repository / f"{name}-field", triton.field_config(f"{name}-field", field)
-    if (home / "config.pbtxt").exists():
-        # Triton has one configuration for all versions of a model.
-        if triton.signature((home / "config.pbtxt").read_text()) != triton.signature(config):
+    paths = {
+        home / "configs/tensorrt.pbtxt": triton.tensorrt_config(home.name, field),
+        home / "config.pbtxt": config,
+    }
+    for path, text in paths.items():
+        # Triton has one configuration for all versions of a model. One that will do is kept, with its edits.
+        old = path.read_text() if path.exists() else None
+        if old and triton.suits(old, text) and triton.suits(text, old):
+            continue
+        if old and not triton.suits(text, old):
             raise ExportError(f"other versions of {name} have other tensor shapes: choose another --name")
-    else:
-        (home / "configs").mkdir(parents=True, exist_ok=True)
-        write_atomic(home / "configs/tensorrt.pbtxt", triton.tensorrt_config(home.name, field).encode())
-        write_atomic(home / "config.pbtxt", config.encode())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, text.encode())
 
     # The ensemble and its small graphs hold no weights, and serve the newest version only.
     derived = {

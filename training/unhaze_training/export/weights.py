@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 from unhaze_training.networks import build
-from unhaze_training.runs import Record
+from unhaze_training.runs import Record, fill
 
 PREFIX, HALF = "network.", ".half"
 
@@ -34,7 +34,6 @@ def load_exported(folder: Path) -> tuple[nn.Module, Record]:
     # The exporter stores equal tensors once, and names the others through Identity nodes.
     aliases = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
     network = build(record.recipe["model"], record.recipe["without"])
-    for name, value in network.state_dict().items():
-        if value.is_floating_point():
-            value.copy_(torch.tensor(stored[aliases.get(PREFIX + name, PREFIX + name)]))
+    keys = {name: aliases.get(PREFIX + name, PREFIX + name) for name in network.state_dict()}
+    fill(network, {name: torch.tensor(stored[key]) for name, key in keys.items() if key in stored})
     return network.eval(), record

@@ -10,33 +10,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-CELL = 4
+from unhaze_training.networks.cells import CELL, Cells, Levels
+from unhaze_training.networks.layers import conv, padded, upsample
+from unhaze_training.networks.screen import Screen, mended, trust_in
+from unhaze_training.networks.verdict import Verdict
+
 # Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 10.
 MAX_DEPTH = 2.3
-# A picture is left alone below the first log-odds of haze, and fully corrected above the second.
-DOUBT = (1.5, 3.5)
-# The share of the estimated depth that is removed. Too much would crush shadows for good.
-REMOVED = 0.95
+# The share of the estimated depth that is removed. The estimate hedges, and leaves the shadows a little pale.
+REMOVED = 1.04
 
 
 class Haze(NamedTuple):
     depth: Tensor  # N×3×h×w optical depth, per channel
     airlight: Tensor  # N×3×h×1
     exposure: Tensor  # N×1×1×1, the logarithm of the factor
-    presence: Tensor  # N×1×1×1, the log-odds that there is any haze
 
     def field(self, amount: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
         """Gain and offset of J = e·((I − A)·exp(τ) + A), removing `amount` of the haze."""
         exposure, stretch = torch.exp(self.exposure * amount), torch.exp(self.depth * amount)
         return exposure * stretch, exposure * self.airlight * (1 - stretch)
 
-    def meeting_sky(self, picture: Tensor) -> "Haze":
+    def meeting_sky(self, cells: Tensor) -> "Haze":
         """Raises the airlight to the sky's brightness where the depth ends, and keeps the black point.
 
         The depth reaches a little past a skyline. A sky brighter than the airlight would glow there.
+        `cells` holds the picture's mean colour in each.
         """
         depth = self.depth[:, 1:2]
-        brightness = F.avg_pool2d(picture[:, 1:2], CELL) / self.airlight[:, 1:2]
+        brightness = cells[:, 1:2] / self.airlight[:, 1:2]
         bordering = (F.max_pool2d(depth, 3, 1, 1) * 20 - 1).clamp(0, 1) * (1 - depth * 10).clamp(0, 1)
         sky = bordering * (brightness * 10 - 8).clamp(0, 1)
         # The constant keeps a few bright cells from passing for a skyline.
@@ -47,49 +49,20 @@ class Haze(NamedTuple):
         return self._replace(depth=-torch.log(1 - veil), airlight=self.airlight * lift)
 
 
-def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(),
-    )
+class Reading(NamedTuple):
+    """What the encoder makes of a picture."""
 
+    marked: Tensor  # N×1×h×w, the log-odds that a cell holds a mark
+    trust: Tensor  # N×1×h×w, 0 on and beside marks
+    cells: Levels  # with those marks painted over
+    levels: list[Tensor]  # the features at each scale
+    context: Tensor  # N×256, those of the whole picture
+    whole: Tensor  # N×9×1×1, the figures that hold for all of it
 
-def upsample(x: Tensor, factor: int) -> Tensor:
-    return F.interpolate(x, scale_factor=float(factor), mode="bilinear")
-
-
-class Cells(nn.Module):
-    """What each 4×4 cell says about haze: its level, extremes, contrast, colour and texture."""
-
-    WIDTH = 32
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.texture = nn.Conv2d(3, self.WIDTH - 18, CELL, CELL, bias=False)
-
-    def forward(self, picture: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and the picture's mean chroma."""
-        mean, high, low = (
-            F.avg_pool2d(picture, CELL),
-            F.max_pool2d(picture, CELL),
-            -F.max_pool2d(-picture, CELL),
-        )
-        dark = low.amin(1, keepdim=True)
-        chroma = mean.amax(1, keepdim=True) - mean.amin(1, keepdim=True)
-        centre = mean.mean((2, 3), keepdim=True)
-        # Mean deviation, not variance: one small bright object hardly moves it.
-        spread = (mean - centre).abs().mean((1, 2, 3), keepdim=True) + 0.01
-        features = [
-            *((level - 0.5) * 4 for level in (mean, high, low)),
-            torch.log(high - low + 0.01) + 2.5,
-            torch.log(dark + 0.03) + 1.5,
-            torch.log(chroma + 0.01) + 2.5,
-            (mean - mean.mean(1, keepdim=True))[:, ::2].sum(1, keepdim=True) * 16,
-            torch.tanh((mean - centre) / (3 * spread)) * 3,
-            torch.tanh(self.texture(picture - centre) / spread),
-        ]
-        return torch.cat(features, 1), chroma.mean((2, 3), keepdim=True)
+    @property
+    def presence(self) -> Tensor:
+        """N×1×1×1, the U-Net's own log-odds that there is any haze."""
+        return self.whole[:, 7:8]
 
 
 class Residual(nn.Module):
@@ -123,7 +96,7 @@ class Fast(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths, context = (32, 48, 96, 128), 256
-        self.cells = Cells()
+        self.screen, self.cells = Screen(), Cells()
         self.encoder = nn.ModuleList(
             [
                 nn.Sequential(conv(Cells.WIDTH, 48, 1), conv(48, widths[0], 1)),
@@ -142,16 +115,22 @@ class Fast(nn.Module):
         self.decoder = nn.ModuleList(
             [Rise(128, 96, 96, context), Rise(96, 48, 48, context), Rise(48, 32, 16, context)]
         )
-        self.local = nn.Conv2d(16, 1, 3, padding=1, padding_mode="replicate")
+        self.local = nn.Conv2d(16, 1, 3)
         self.whole = nn.Linear(context, 9)
+        self.verdict = Verdict()
         with torch.no_grad():
             self.local.weight *= 0.1
             self.whole.weight *= 0.1
         self.register_buffer("tints", torch.tensor([[-1.0, 0.0, 1.0], [-0.5, 1.0, -0.5]]), persistent=False)
 
-    def estimate(self, picture: Tensor) -> Haze:
+    def read(self, picture: Tensor) -> Reading:
         with torch.autocast(picture.device.type, enabled=False):
-            x, chroma = self.cells(picture)
+            cells = Levels.of(picture)
+            marked = self.screen(cells)
+            # The screen learns from the marks alone, and not to hide whatever is hard to explain.
+            trust = trust_in(marked.detach())
+            cells = mended(cells, trust)
+            x = self.cells(picture, cells, trust)
         levels = []
         for stage in self.encoder:
             x = stage(x)
@@ -159,16 +138,23 @@ class Fast(nn.Module):
         pooled = [F.adaptive_avg_pool2d(level, 1) for level in levels]
         pooled += [level.amax((2, 3), keepdim=True) for level in levels]
         context = self.context(torch.cat(pooled, 1).flatten(1))
-        for rise, skip in zip(self.decoder, reversed(levels[:-1]), strict=True):
-            x = rise(x, skip, context)
         with torch.autocast(picture.device.type, enabled=False):
-            return self._head(self.local(x.float()), self.whole(context.float())[:, :, None, None], chroma)
+            return Reading(
+                marked, trust, cells, levels, context, self.whole(context.float())[:, :, None, None]
+            )
 
-    def _head(self, local: Tensor, whole: Tensor, chroma: Tensor) -> Haze:
-        level, light, glow, blue, green, scattering, exposure, presence, relief = whole.chunk(9, 1)
+    def estimate(self, reading: Reading) -> Haze:
+        x = reading.levels[-1]
+        for rise, skip in zip(self.decoder, reversed(reading.levels[:-1]), strict=True):
+            x = rise(x, skip, reading.context)
+        with torch.autocast(x.device.type, enabled=False):
+            return self._head(self.local(padded(x.float())), reading.whole, reading.cells)
+
+    def _head(self, local: Tensor, whole: Tensor, cells: Levels) -> Haze:
+        level, light, glow, blue, green, scattering, exposure, _, relief = whole.chunk(9, 1)
         warm_to_blue, purple_to_green = self.get_buffer("tints")[:, None, :, None, None]
         # A picture without colour gets a neutral field, so greys stay grey.
-        colourful = (chroma * 100).clamp(max=1)
+        colourful = (cells.chroma().mean((2, 3), keepdim=True) * 100).clamp(max=1)
         depth = MAX_DEPTH * torch.sigmoid(level + local * 2 * torch.sigmoid(relief) - 1.2)
         spectrum = 1 + 0.3 * colourful * torch.tanh(scattering) * warm_to_blue
         tint = 0.2 * torch.tanh(blue / 2) * warm_to_blue + 0.08 * torch.tanh(green / 2) * purple_to_green
@@ -181,15 +167,24 @@ class Fast(nn.Module):
             * (1 + 0.3 * torch.tanh(glow / 2) * upward)
         )
         exposure = 0.3 * torch.tanh(exposure / 2) * torch.tanh(depth.mean((2, 3), keepdim=True))
-        return Haze((depth * spectrum).clamp(max=MAX_DEPTH), airlight, exposure, presence)
+        return Haze((depth * spectrum).clamp(max=MAX_DEPTH), airlight, exposure)
 
-    def field(self, picture: Tensor) -> tuple[Tensor, Tensor]:
-        """Gain and offset, each N×3×H/4×W/4, held back where the picture may well be clear."""
-        haze = self.estimate(picture).meeting_sky(picture)
-        return haze.field(REMOVED * ((haze.presence - DOUBT[0]) / (DOUBT[1] - DOUBT[0])).clamp(0, 1))
+    def clues(self, picture: Tensor, reading: Reading | None = None) -> tuple[Tensor, Tensor]:
+        """What the verdict weighs."""
+        reading = reading or self.read(picture)
+        return self.verdict.describe(picture, reading.trust, reading.cells.mean), reading.presence
+
+    def predict(self, picture: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Gain and offset, each N×3×H/4×W/4, as if there were haze; and the log-odds that there is, N×1."""
+        reading = self.read(picture)
+        return *self._field(reading), self.verdict(*self.clues(picture, reading))
 
     def forward(self, picture: Tensor) -> Tensor:
-        return apply_field(picture, *self.field(picture))
+        """Dehazed whatever the verdict."""
+        return apply_field(picture, *self._field(self.read(picture)))
+
+    def _field(self, reading: Reading) -> tuple[Tensor, Tensor]:
+        return self.estimate(reading).meeting_sky(reading.cells.mean).field(REMOVED)
 
 
 def apply_field(picture: Tensor, gain: Tensor, offset: Tensor) -> Tensor:

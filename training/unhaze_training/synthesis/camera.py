@@ -5,26 +5,31 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhaze_training.synthesis.air import RECOVERABLE, Weather
-from unhaze_training.synthesis.chance import Dice
+from unhaze_training.synthesis.chance import Dice, power
 
-METERED_SHARE = 0.04
 JPEG_SHARE = 0.25
 
 
-def expose(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Tensor]:
-    """Some cameras meter the haze down toward mid-grey. Dark shots and dark corners should stay so."""
+def metering(hazy: Tensor, target: Tensor, weather: Weather) -> Tensor:
+    """The factor by which a camera darkens the hazy picture, to expose it as it would the clear one."""
+    hazy_light, light = (
+        power(x[:, :, ::4, ::4], weather.gamma).mean((1, 2, 3), keepdim=True) for x in (hazy, target)
+    )
+    factor = (hazy_light / light).clamp(min=1) ** (-weather.metering / weather.gamma)
+    return factor.clamp(min=torch.where(weather.oblique, 0.72, 0.45))
+
+
+def expose(hazy: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Dark shots and dark corners should stay so."""
     dice = Dice(hazy)
-    brightening = hazy.mean((1, 2, 3), keepdim=True) / (target.mean((1, 2, 3), keepdim=True) + 1e-3)
-    metered = dice.chance(METERED_SHARE) & weather.hazy
-    metering = torch.where(metered, brightening.clamp(1, 1.6) ** -dice.uniform(0.4, 1), 1)
     dark = torch.where(dice.chance(0.03), dice.uniform(0.35, 0.8), 1)
     x, y = dice.coordinates()
     dark = dark * (1 - (x**2 + y**2) * dice.uniform(0, 0.1) * dice.chance(0.15))
-    return hazy * metering * dark, target * dark
+    return hazy * dark, target * dark
 
 
-def obstruct(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Tensor]:
-    """Adds what the haze does not dim (glare, captions, an empty border), which must not sway the rest."""
+def dazzle(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Tensor]:
+    """Adds what the haze does not dim (glare, a white caption), which must not sway the rest."""
     dice = Dice(hazy)
     x, y = dice.coordinates()
     across = ((x - dice.uniform(-1, 1)) / dice.uniform(0.02, 0.22)).abs()
@@ -34,8 +39,14 @@ def obstruct(hazy: Tensor, target: Tensor, weather: Weather) -> tuple[Tensor, Te
     glare = torch.where(dice.chance(0.6), 1, dice.uniform(0.88, 1, 3))
     stretch = weather.depth.clamp(max=RECOVERABLE).exp()
     restored = torch.lerp(weather.airlight, glare, stretch).clamp(0, 1)
+    return torch.where(patch, glare, hazy), torch.where(patch, restored, target)
+
+
+def border(hazy: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """A few pictures have an empty corner, as the edge of a mosaic does."""
+    dice = Dice(hazy)
     inside = (dice.direction() < dice.uniform(0.5, 1.2)) | ~dice.chance(0.03)
-    return torch.where(patch, glare, hazy) * inside, torch.where(patch, restored, target) * inside
+    return hazy * inside, target * inside
 
 
 def record(hazy: Tensor, target: Tensor, has_haze: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +56,7 @@ def record(hazy: Tensor, target: Tensor, has_haze: Tensor) -> tuple[Tensor, Tens
         if len(small := dice.some(0.1 / factor)):
             for batch in (hazy, target):
                 batch[small] = F.interpolate(F.avg_pool2d(batch[small], factor), dice.size, mode="bilinear")
-    hazy = hazy + torch.randn_like(hazy) * dice.uniform() ** 3 * 2.5 / 255
+    hazy = hazy + torch.randn_like(hazy[:1]) * (dice.uniform() ** 3 * 2.5 / 255)
     if len(compressed := dice.some(JPEG_SHARE)):
         hazy[compressed] = _jpeg(hazy[compressed])
     # A reduced frame averages many pixels, and so has no steps of one level.

@@ -25,7 +25,7 @@ class Dice:
     def chance(self, probability: Tensor | float) -> Tensor:
         return self.uniform() < probability
 
-    def some(self, share: float, among: Tensor | bool = True) -> Tensor:
+    def some(self, share: Tensor | float, among: Tensor | bool = True) -> Tensor:
         """Indices of a random share of the batch, for effects too dear to compute for all of it."""
         return (self.chance(share) & among).nonzero()[:, 0]
 
@@ -64,3 +64,8 @@ class Dice:
 def standardise(x: Tensor) -> Tensor:
     spread, mean = torch.std_mean(x, (2, 3), keepdim=True)
     return (x - mean) / (spread + 1e-6)
+
+
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    """For pictures, in half the time that `**` takes on a CPU."""
+    return x.clamp(min=1e-4).log_().mul_(exponent).exp_()

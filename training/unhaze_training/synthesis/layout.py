@@ -8,11 +8,15 @@ from torch import Tensor
 
 from unhaze_training.data.depth import FARTHEST_GROUND, sky_share
 from unhaze_training.synthesis.chance import Dice
+from unhaze_training.synthesis.clutter import patchwork
 from unhaze_training.synthesis.farmland import farmland
+from unhaze_training.synthesis.surfaces import with_surfaces
 from unhaze_training.synthesis.terrain import terrain
 
-TERRAIN_SHARE = 0.2
+TERRAIN_SHARE = 0.25
 FARMLAND_SHARE = 0.05
+PATCHWORK_SHARE = 0.04
+SURFACE_SHARE = 0.1
 TILTED_SHARE = 0.06
 NEW_SKY_SHARE = 0.25
 FOREGROUND_SHARE = 0.1
@@ -23,14 +27,19 @@ class Scene(NamedTuple):
     distance: Tensor  # N×1×S×S, from 0 (near) to 1 (sky)
     has_sky: Tensor  # N×1×1×1
     layered: Tensor  # N×1×1×1, true where something near stands before the rest
+    from_orbit: Tensor  # N×1×1×1, true for made-up terrain as a satellite sees it, with no camera's metering
 
 
 def compose(picture: Tensor, distance: Tensor, has_sky: Tensor) -> Scene:
     dice = Dice(picture)
     picture, distance, has_sky = picture.clone(), distance.clone(), has_sky.view(-1, 1, 1, 1).clone()
-    for share, ground in ((TERRAIN_SHARE, terrain), (FARMLAND_SHARE, farmland)):
+    from_orbit = torch.zeros_like(has_sky)
+    kinds = (TERRAIN_SHARE, terrain), (FARMLAND_SHARE, farmland), (PATCHWORK_SHARE, patchwork)
+    for share, ground in kinds:
         if len(chosen := dice.some(share, ~has_sky)):
-            picture[chosen] = ground(picture[chosen])
+            picture[chosen], from_orbit[chosen] = ground(picture[chosen]), ground is terrain
+    if len(chosen := dice.some(SURFACE_SHARE, ~has_sky & ~from_orbit)):
+        picture[chosen] = with_surfaces(picture[chosen])
     if len(chosen := dice.some(NEW_SKY_SHARE, has_sky)):
         sky = sky_share(distance[chosen])
         picture[chosen] = torch.lerp(picture[chosen], _sky(Dice(sky)), sky)
@@ -45,7 +54,7 @@ def compose(picture: Tensor, distance: Tensor, has_sky: Tensor) -> Scene:
         behind = torch.maximum(distance[chosen], (distance[chosen] * FARTHEST_GROUND).sqrt())
         distance[chosen] = behind * (1 - cover * Dice(cover).uniform(0.5, 1.3).clamp(max=1))
         layered[chosen] = True
-    return Scene(picture, distance, has_sky, layered)
+    return Scene(picture, distance, has_sky, layered, from_orbit & ~has_sky & ~layered)
 
 
 def _sky(dice: Dice) -> Tensor:
