@@ -15,7 +15,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from unhaze.client import Client, Job
+from unhaze.client import Client, Item, Job
 from unhaze.client.client import DEFAULT_URL, files_to_upload
 from unhaze.client.transfers import Progress
 from unhaze.core.options import Options
@@ -108,17 +108,17 @@ def list_(client: Client, limit: int, as_json: bool) -> None:
 
 @command.command()
 @job_argument
-@click.option("--items", is_flag=True, help="Show every file, not only the failures.")
+@click.option("--items", is_flag=True, help="Show every file, not only those that need a look.")
 @wait_option
 @json_option
 @with_client
 def status(client: Client, job_id: str, items: bool, wait: bool, as_json: bool) -> None:
-    """Show how far a job is, and which files failed."""
+    """Show how far a job is, its verdict, and which files need a look."""
     job = _wait(client, client.job(job_id)) if wait else client.job(job_id)
     if as_json:
         click.echo(_json(asdict(job) | ({"items": list(map(asdict, client.items(job_id)))} if items else {})))
     else:
-        click.echo("\n".join(_report(client, job, None if items else "failed")))
+        click.echo("\n".join(_report(client, job, every_file=items)))
     if wait and job.status != "succeeded":
         raise SystemExit(1)
 
@@ -221,8 +221,8 @@ def _wait(client: Client, job: Job) -> Job:
             progress(job.total - job.to_survey, job.total)
             time.sleep(0.25)
             job = client.job(job.id)
-    with _bar("Dehazing", "%") as progress:
-        return client.wait(job.id, watch=lambda seen: progress(int(100 * seen.progress), 100))
+    with _bar("Dehazing", "file") as progress:
+        return client.wait(job.id, watch=lambda seen: progress(seen.done + seen.failed, seen.total))
 
 
 def _download(client: Client, job: Job, dst: Path, overwrite: bool) -> None:
@@ -234,20 +234,31 @@ def _download(client: Client, job: Job, dst: Path, overwrite: bool) -> None:
 
 
 def _conclude(client: Client, job: Job) -> None:
-    click.echo("\n".join(_report(client, job, "failed")), err=True)
+    click.echo("\n".join(_report(client, job)), err=True)
     if job.status != "succeeded":
         raise SystemExit(1)
 
 
-def _report(client: Client, job: Job, status: str | None) -> Iterator[str]:
+def _report(client: Client, job: Job, every_file: bool = False) -> Iterator[str]:
     yield _line(job)
     if job.message:
         yield f"  {printable(job.message)}"
-    for item in client.items(job.id, status):
-        haze = "" if item.haze_level is None else f", haze {item.haze_level:.2f}"
-        yield printable(
-            f"  {item.name}: {item.status}{haze}" + (f" ({item.message})" if item.message else "")
-        )
+    if job.verdict:
+        yield f"  {job.verdict}" + (f", {job.doubtful:,} doubtful" if job.doubtful else "")
+    unjudged = 0
+    for item in client.items(job.id):
+        unjudged += item.may_be_hazy
+        if every_file or item.status == "failed" or item.doubtful or item.warnings:
+            yield printable(f"  {item.name}: {_outcome(item)}")
+    if unjudged:
+        yield f"  {unjudged:,} copied without being judged, and still as hazy as before: see `status --items`"
+
+
+def _outcome(item: Item) -> str:
+    haze = "" if item.haze_level is None else f", haze {item.haze_level:.2f}"
+    doubt = f", doubtful at {item.confidence:.0%} confidence" if item.doubtful else ""
+    remarks = "; ".join(filter(None, (item.message, *item.warnings)))
+    return f"{item.status}{haze}{doubt}" + (f" ({remarks})" if remarks else "")
 
 
 def _line(job: Job) -> str:

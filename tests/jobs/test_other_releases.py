@@ -14,7 +14,7 @@ from unhaze.core.options import Options
 from unhaze.storage import open_storage
 from unhaze_api.http import job_schemas
 from unhaze_workers.jobs import IdempotencyError, JobQueue, JobRequest, JobStore, job_steps
-from unhaze_workers.jobs.schema import items, jobs
+from unhaze_workers.jobs.schema import frames, items, jobs
 
 # A request as revision 0001 holds it, with every option of its time written out.
 FIRST = {
@@ -44,6 +44,16 @@ def upgraded(database_url, tmp_path):
         file = {"job_id": job["id"], "size": 3 * 10**9}
         connection.execute(items.insert(), file | {"position": 0, "name": "a.tif.ovr", "follows": "a.tif"})
         connection.execute(items.insert(), file | {"position": 1, "name": "a.tif"})
+        ended = job | {"id": "b" * 32, "owner": "bob", "status": "succeeded", "finished_at": 1}
+        connection.execute(jobs.insert(), ended | {"request": FIRST, "request_hash": ""})
+        for position, (status, code) in enumerate([("copied", "little_haze"), ("dehazed", None)]):
+            place, name = {"job_id": ended["id"], "position": position}, f"{position}.jpg"
+            result = {"name": name, "status": status, "code": code}
+            connection.execute(
+                items.insert(), place | {"name": name, "size": 1, "status": status, "result": result}
+            )
+            capture = {"time": "2026:06:23 16:00:01" * position}
+            connection.execute(frames.insert(), place | {"folder": "", "capture": capture})
     engine.dispose()
     store = JobStore(database_url, open_storage(tmp_path / "files"))
     yield store
@@ -56,6 +66,15 @@ def test_an_unfinished_job_of_the_first_revision_is_counted_and_finishes(upgrade
     queue = JobQueue(upgraded.database)
     names = [lease.name for lease in iter(queue.claim, None) if complete(queue, lease)]
     assert (names, current(upgraded, job).status) == (["a.tif", "a.tif.ovr"], "succeeded")
+
+
+def test_a_finished_job_of_the_first_revision_gains_its_findings(upgraded):
+    (job,) = upgraded.list("bob").items
+    assert (job.verdict, job.cover, job.captured) == (
+        "2 frames: 1 hazy, 1 clear",
+        "0.jpg",
+        "2026:06:23 16:00:01",
+    )
 
 
 def test_an_idempotency_key_of_the_first_revision_matches_its_request_and_no_other(upgraded):

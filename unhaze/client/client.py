@@ -139,6 +139,17 @@ class Client:
         """Runs a finished job again on the files that have no result."""
         return self._act(job_id, "retry")
 
+    def rerun(
+        self, job_id: str, *, name: str | None = None, independent: bool = False, **options: Any
+    ) -> Job:
+        """Starts a new job on the files of this one, with these options, and uploads nothing."""
+        query = given(name=name, independent=independent, **_chosen(options))
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        return Job.of(self._connection.json("POST", job_path(job_id, "rerun"), params=query, headers=headers))
+
+    def rename(self, job_id: str, name: str) -> Job:
+        return Job.of(self._connection.json("PATCH", job_path(job_id), params={"name": name}))
+
     def delete(self, job_id: str) -> None:
         """Removes the job, its uploads and its results, but nothing under your own s3:// prefixes."""
         self._connection.call("DELETE", job_path(job_id))
@@ -182,6 +193,8 @@ def files_to_upload(path: Path) -> tuple[LocalStorage, list[Entry]]:
     """A folder and its files, or one file in its folder. Raises InvalidOptionError if there is none."""
     folder = LocalStorage(path if path.is_dir() else path.parent)
     entries = list(folder.list() if path.is_dir() else filter(None, [folder.stat(path.name)]))
+    # macOS keeps a folder's icon under a name that no gateway takes.
+    entries = [entry for entry in entries if entry.name.rpartition("/")[2] != "Icon\r"]
     if not entries:
         raise InvalidOptionError(f"{path} holds no files" if path.exists() else f"{path} does not exist")
     return folder, entries

@@ -1,5 +1,6 @@
 """What the gateway answers. docs/http.md says what each field means."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, make_dataclass
 from datetime import datetime
@@ -20,6 +21,8 @@ class Dehazed:
     haze_level: float
     model: str
     version: int
+    confidence: float | None = None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, data: bytes, headers: Mapping[str, str]) -> "Dehazed":
@@ -30,6 +33,8 @@ class Dehazed:
             float(headers["Unhaze-Haze-Level"]),
             headers["Unhaze-Model"],
             int(headers["Unhaze-Model-Version"]),
+            float(headers["Unhaze-Confidence"]) if "Unhaze-Confidence" in headers else None,
+            tuple(json.loads(headers.get("Unhaze-Warnings", "[]"))),
         )
 
 
@@ -55,6 +60,9 @@ class Job(_JobOptions):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    verdict: str | None = None
+    doubtful: int = 0
+    captured: str | None = None
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> "Job":
@@ -78,6 +86,10 @@ class Item:
     haze_level: float | None
     steadied: bool
     seconds: float | None
+    confidence: float | None = None
+    doubtful: bool = False
+    may_be_hazy: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> "Item":
@@ -85,8 +97,8 @@ class Item:
 
 
 def _known(record: Any, document: Mapping[str, Any]) -> dict[str, Any]:
-    """The record's own fields, so that a newer server may send more."""
-    values = {known.name: document[known.name] for known in fields(record)}
+    """The record's own fields, so that a newer server may send more, and an older one fewer."""
+    values = {known.name: document[known.name] for known in fields(record) if known.name in document}
     for name, value in values.items():
         if name.endswith("_at") and value:  # Python 3.10 does not read the Z
             values[name] = datetime.fromisoformat(value.replace("Z", "+00:00"))

@@ -83,6 +83,11 @@ class FileResult:
         return self.status in ("dehazed", "copied")
 
     @property
+    def is_clear(self) -> bool:
+        """Whether it was judged, and found to need nothing."""
+        return self.code == "little_haze"
+
+    @property
     def is_doubtful(self) -> bool:
         """Whether someone should look at it, as the verdict of haze or no haze may well be wrong."""
         return self.confidence is not None and self.confidence < DOUBTFUL
@@ -99,13 +104,13 @@ class FileResult:
 
 def verdict_on(results: Iterable[FileResult]) -> str | None:
     """Words such as "412 frames: clear, nothing to do". None if no picture was judged."""
-    kinds = Counter(
-        result.status == "dehazed"
-        for result in results
-        if result.status == "dehazed" or result.code == "little_haze"
-    )
-    hazy, clear = kinds[True], kinds[False]
-    if not kinds:
+    kinds = Counter(result.is_clear for result in results if result.status == "dehazed" or result.is_clear)
+    return verdict_in_words(hazy=kinds[False], clear=kinds[True])
+
+
+def verdict_in_words(hazy: int, clear: int) -> str | None:
+    """`verdict_on`, from the numbers of pictures."""
+    if not hazy + clear:
         return None
     words = (
         f"{hazy:,} hazy, {clear:,} clear" if hazy and clear else "hazy" if hazy else "clear, nothing to do"

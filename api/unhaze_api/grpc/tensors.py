@@ -1,5 +1,6 @@
 """Reads an inference request, and writes its response. Every fault of a request is an InputError."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -121,5 +122,9 @@ def write_response(request: Any, outputs: Sequence[bytes | np.ndarray], reports:
         response.parameters[f"haze_level_{place}"].double_param = report.haze_level or 0
         if report.reason:
             response.parameters[f"reason_{place}"].string_param = report.reason.value
+        if report.confidence is not None:
+            response.parameters[f"confidence_{place}"].double_param = report.confidence
+        if report.warnings:
+            response.parameters[f"warnings_{place}"].string_param = json.dumps(report.warnings)
     response.raw_output_contents.append(b"".join(pieces))
     return response

@@ -17,6 +17,8 @@ from pydantic import (
 from unhaze.core.options import DECLARED, Options
 from unhaze_api.http.problems import invalid
 
+NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
+
 
 def option_fields(batch_only: bool) -> dict[str, Any]:
     """Pydantic's fields for the options that only a batch takes, or for all the others."""
@@ -47,7 +49,7 @@ class Choices(_PictureOptions):
     name: str | None = Field(
         None,
         max_length=255,
-        pattern=r"^[^\x00-\x1f\x7f]*$",
+        pattern=NO_CONTROLS,
         description="A picture's file name, for messages and to tell masks apart; or a job's name.",
     )
 

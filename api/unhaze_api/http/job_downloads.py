@@ -9,13 +9,14 @@ from fastapi import APIRouter, Depends, Query, Request, Response, Security
 from unhaze_api.access import Caller
 from unhaze_api.http.bodies import BINARY, HeldResponse
 from unhaze_api.http.context import JOB_PROBLEMS, Core, Service, Who, bearer, caller_of, noted
-from unhaze_api.http.job_schemas import Link
+from unhaze_api.http.job_schemas import Link, camera_time
 from unhaze_api.http.problems import documented
+from unhaze_workers.jobs import Job
 
 router = APIRouter(tags=["Jobs"], responses=JOB_PROBLEMS)
 
 _BYTES = "application/octet-stream"
-_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 _UNFINISHED = documented({409: "The job has not ended."})
 
 
@@ -24,11 +25,19 @@ async def _key_or_link_holder(
     gateway: Core,
     job_id: str,
     credentials: Annotated[object, Security(bearer)],
-    token: Annotated[str | None, Query(description="From `archive-link`, in place of a key.")] = None,
+    token: Annotated[str | None, Query(description="From a link, in place of a key.")] = None,
 ) -> Caller:
     if not token:
         return await caller_of(request, gateway, credentials)
-    return noted(request, gateway.keys.redeem(token, job_id))
+    return noted(request, gateway.keys.redeem(token, f"{job_id}/{request.url.path.rpartition('/')[2]}"))
+
+
+def _link(request: Request, gateway: Core, caller: Caller, job_id: str, what: str) -> Link:
+    token = gateway.keys.sign(caller, f"{job_id}/{what}")
+    return Link(url=f"{request.base_url}v1/jobs/{job_id}/{what}?token={token}", token=token)
+
+
+KeyOrLink = Annotated[Caller, Depends(_key_or_link_holder)]
 
 
 @router.get(
@@ -38,15 +47,13 @@ async def _key_or_link_holder(
     responses={200: {"description": "The zip.", "content": {"application/zip": {"schema": BINARY}}}}
     | _UNFINISHED,
 )
-def download_archive(
-    caller: Annotated[Caller, Depends(_key_or_link_holder)], gateway: Core, jobs: Service, job_id: str
-) -> Response:
-    """It has the tree that was sent, less the files that failed."""
+def download_archive(caller: KeyOrLink, gateway: Core, jobs: Service, job_id: str) -> Response:
+    """It has the tree that was sent. If files failed or were never done, its name says "incomplete"."""
     with ExitStack() as held:
         held.enter_context(jobs.transfers.admit(caller.name))
         job, chunks = jobs.archive(caller, job_id)
         held.enter_context(closing(chunks))
-        headers = _attachment(f"{job.request.name or job.id}-dehazed.zip")
+        headers = _attachment(_archive_name(job))
         return HeldResponse(chunks, "application/zip", headers, held, gateway.settings.stall_seconds)
 
 
@@ -56,8 +63,12 @@ def download_archive(
 def link_archive(request: Request, caller: Who, gateway: Core, jobs: Service, job_id: str) -> Link:
     """For browsers, whose downloads cannot carry a header."""
     jobs.archive(caller, job_id)  # any refusal is better seen now than as a failed download
-    token = gateway.keys.sign(caller, job_id)
-    return Link(url=f"{request.base_url}v1/jobs/{job_id}/archive?token={token}", token=token)
+    return _link(request, gateway, caller, job_id, "archive")
+
+
+@router.post("/v1/jobs/{job_id}/report-link", summary="Get a link to the report that needs no key")
+def link_report(request: Request, caller: Who, gateway: Core, jobs: Service, job_id: str) -> Link:
+    return _link(request, gateway, caller, jobs.reachable(caller, job_id).id, "report")
 
 
 @router.get(
@@ -66,7 +77,7 @@ def link_archive(request: Request, caller: Who, gateway: Core, jobs: Service, jo
     response_class=Response,
     responses={200: {"description": "One page.", "content": {"text/html": {"schema": {"type": "string"}}}}},
 )
-def download_report(caller: Who, gateway: Core, jobs: Service, job_id: str) -> Response:
+def download_report(caller: KeyOrLink, gateway: Core, jobs: Service, job_id: str) -> Response:
     """It describes the job as it is now, and loads nothing else."""
     with ExitStack() as held:
         held.enter_context(jobs.transfers.admit(caller.name))
@@ -89,6 +100,13 @@ def download_file(caller: Who, gateway: Core, jobs: Service, job_id: str, name: 
         # Never under its own type: a sidecar that holds HTML must not run as one of our pages.
         headers = _attachment(name.rpartition("/")[2]) | {"Content-Length": str(reader.size)}
         return HeldResponse(iter(reader), _BYTES, headers, held, gateway.settings.stall_seconds)
+
+
+def _archive_name(job: Job) -> str:
+    """Cameras give every card the same name, and reruns share one, so the day and the id tell them apart."""
+    day = (camera_time(job.captured) or "")[:10]
+    state = "dehazed" if job.status == "succeeded" else f"incomplete-{job.done}-of-{job.total}"
+    return "-".join(filter(None, (job.name, day, job.id[:6], state))) + ".zip"
 
 
 def _attachment(filename: str) -> dict[str, str]:

@@ -1,15 +1,21 @@
 """Jobs as they are written in requests and responses."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
+from unhaze import formats
+from unhaze.batch.names import is_system_file
 from unhaze.core.options import DECLARED, Options
-from unhaze_api.http.choices import Choices, option_fields
+from unhaze_api.http.choices import NO_CONTROLS, Choices, option_fields
 from unhaze_api.jobs.service import awaits_uploads
 from unhaze_workers import jobs
 from unhaze_workers.jobs.records import ItemStatus, Stage
+from unhaze_workers.jobs.store import MAX_NAME
+
+_SURVEY_SHARE = 0.25  # of a job's progress
 
 Next = Annotated[str | None, Field(description="Pass as `after` for the next page; null on the last.")]
 
@@ -24,7 +30,9 @@ class JobChoices(_BatchChoices):
     destination: str | None = Field(
         None, description="An s3:// prefix for the results. Without it, the server keeps them."
     )
-    overwrite: bool = Field(False, description="Replace objects in `destination` that unhaze did not write.")
+    overwrite: bool = Field(
+        False, description="Replace objects in `destination` that unhaze did not make from these very files."
+    )
     webhook: str | None = Field(None, description="Told when the job ends. The operator must allow its host.")
     independent: bool = Field(False, description="Dehaze each frame alone, without steadying its flight.")
 
@@ -64,6 +72,12 @@ class JobPlan(JobChoices):
         return self
 
 
+class Renaming(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(min_length=1, max_length=MAX_NAME, pattern=NO_CONTROLS)
+
+
 class Job(_ShownOptions):
     """It keeps its options, and its model's version, to its end."""
 
@@ -79,7 +93,11 @@ class Job(_ShownOptions):
     done: int = Field(description="Files that ended without failing.")
     failed: int
     to_survey: int = Field(description="Frames still to be estimated, which comes before any is written.")
-    progress: float = Field(description="From 0 to 1.")
+    progress: float = Field(description="From 0 to 1. The survey is its first quarter.")
+    verdict: str | None = Field(description="On the pictures so far.", examples=["412 frames: hazy"])
+    doubtful: int = Field(description="Pictures whose verdict of haze or no haze may well be wrong.")
+    captured: str | None = Field(description="When its first frame was taken, by the camera's clock.")
+    cover: str | None = Field(description="The name of one of its pictures, to show it by.")
     code: str | None = Field(description="Why the job failed as a whole, or what it is waiting for.")
     message: str | None = Field(description="The same, for people.")
     created_at: datetime
@@ -93,13 +111,14 @@ class Job(_ShownOptions):
             names = ", ".join(job.unknown_options)
             code, message = "unknown_option", f"only a newer gateway can run it, because of: {names}"
         return cls(
-            **{name: getattr(job, name) for name in ("id", "status", "stage", "total", "done", "failed")},
-            **{name: getattr(request, name) for name in ("name", "source", "destination", "independent")},
+            **{name: getattr(job, name) for name in ("id", "name", "status", "stage", "total", "done")},
+            **{name: getattr(job, name) for name in ("failed", "to_survey", "verdict", "doubtful", "cover")},
+            **{name: getattr(request, name) for name in ("source", "destination", "independent")},
             **vars(request.options),
             **{name: getattr(job, name) for name in ("created_at", "started_at", "finished_at")},
-            to_survey=job.to_survey,
+            captured=camera_time(job.captured),
             awaiting_uploads=awaits_uploads(job),
-            progress=(job.done + job.failed) / job.total if job.total else 0,
+            progress=_progress(job),
             code=code,
             message=message,
         )
@@ -108,6 +127,10 @@ class Job(_ShownOptions):
 class Upload(PlannedFile):
     url: str = Field(description="PUT the file here.")
     presigned: bool = Field(description="If so, the URL is the storage's own, and must not be sent your key.")
+
+
+class MissingUploads(BaseModel):
+    uploads: list[Upload] = Field(description="The files that the job still waits for.")
 
 
 class NewJob(Job):
@@ -123,13 +146,35 @@ class Item(BaseModel):
     haze_level: float | None = Field(default=None, description="From 0 to 1.")
     steadied: bool = Field(default=False, description="Whether its correction was matched to its flight's.")
     seconds: float | None = None
+    confidence: float | None = Field(
+        default=None, description="The chance that the verdict of haze or no haze is right, from 0.5 to 1."
+    )
+    doubtful: bool = Field(default=False, description="Whether that is so low that someone should look.")
+    may_be_hazy: bool = Field(default=False, description="A picture or video that was copied unjudged.")
+    warnings: list[str] = Field(default=[], description="What was odd about it, or could not be kept.")
+    has_preview: bool = Field(description="Whether it is a picture or a video, as far as is known.")
+    captured: str | None = Field(description="When it was taken, by the camera's clock.")
+    latitude: float | None
+    longitude: float | None
 
     @classmethod
     def of(cls, item: jobs.Item) -> "Item":
-        known = cls(name=item.name, size=item.size, status=item.status)
+        format, capture = formats.named_as(item.name), item.capture
+        known = cls(
+            name=item.name,
+            size=item.size,
+            status=item.status,
+            has_preview=bool(format and format.source) and not is_system_file(item.name),
+            captured=camera_time(capture.time),
+            latitude=capture.latitude,
+            longitude=capture.longitude,
+        )
         if result := item.result:
             known.code, known.message, known.haze_level = result.code, result.message, result.haze_level
             known.seconds, known.steadied = result.seconds.get("total"), result.steadied
+            known.confidence, known.warnings = result.confidence, list(result.warnings)
+            known.doubtful, known.may_be_hazy = result.is_doubtful, result.may_be_hazy
+            known.has_preview |= result.haze_level is not None
         return known
 
 
@@ -144,5 +189,19 @@ class ItemPage(BaseModel):
 
 
 class Link(BaseModel):
-    url: str = Field(description="The archive, for anyone who has this URL, for five minutes.")
+    url: str = Field(description="The download, for anyone who has this URL, for five minutes.")
     token: str = Field(description="The `token` in that URL.")
+
+
+def camera_time(exif: str | None) -> str | None:
+    """As ISO 8601, with no zone, since EXIF has none. None if it is no time."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(exif[:19].replace(":", "-", 2)).isoformat() if exif else None
+    return None
+
+
+def _progress(job: jobs.Job) -> float:
+    if not job.total or job.stage == "receiving":
+        return 0
+    surveyed, ended = job.total - job.to_survey, job.done + job.failed
+    return (_SURVEY_SHARE * surveyed + (1 - _SURVEY_SHARE) * ended) / job.total

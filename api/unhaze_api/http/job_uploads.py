@@ -15,7 +15,7 @@ from unhaze_api.errors import BadRequestError, InvalidRequestError
 from unhaze_api.http.bodies import BINARY, Body
 from unhaze_api.http.choices import with_fields
 from unhaze_api.http.context import JOB_PROBLEMS, Core, Service, Who
-from unhaze_api.http.job_schemas import Job, JobChoices, JobPlan, NewJob, Upload
+from unhaze_api.http.job_schemas import Job, JobChoices, JobPlan, MissingUploads, NewJob, Upload
 from unhaze_api.http.multipart import boundary_of, read_parts
 from unhaze_api.http.problems import documented
 from unhaze_api.jobs.service import File, Jobs
@@ -35,6 +35,11 @@ _BODIES = {
     "multipart/form-data": {"schema": _FORM},
     "application/json": {"schema": {"$ref": "#/components/schemas/JobPlan"}},
 }
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=255, description="Repeating a request with it gives the same job."),
+]
 
 
 @router.post(
@@ -57,10 +62,7 @@ async def create_job(
     gateway: Core,
     jobs: Service,
     choices: Annotated[JobChoices, Query()],
-    idempotency_key: Annotated[
-        str | None,
-        Header(min_length=1, max_length=255, description="Repeating a request with it gives the same job."),
-    ] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> NewJob:
     """Send multipart `files`, each with its relative path as its file name; or JSON, with an S3 `source`
     or a list of `uploads` to come. The options may be in the query, the form or the JSON.
@@ -74,16 +76,36 @@ async def create_job(
             job = _from_form(jobs, caller, choices, idempotency_key, body, boundary)
         else:
             job = _from_json(jobs, caller, choices, idempotency_key, body)
-        uploads = []
-        for entry in jobs.missing_uploads(caller, job):
-            url = jobs.presign(job, entry)
-            ours = f"{request.base_url}v1/jobs/{job.id}/files/{quote(entry.name)}"
-            uploads.append(Upload(name=entry.name, size=entry.size, url=url or ours, presigned=bool(url)))
-        return NewJob(**dict(Job.of(job)), uploads=uploads)
+        return NewJob(**dict(Job.of(job)), uploads=list(_missing(request, jobs, caller, job)))
 
     job = await _transfer(jobs, caller, create)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
+
+
+@router.post(
+    "/v1/jobs/{job_id}/rerun",
+    summary="Make a job on the files of another",
+    status_code=202,
+    responses=documented({409: "Its files were never uploaded.", 429: "You have too many unfinished jobs."}),
+)
+def rerun_job(
+    response: Response,
+    caller: Who,
+    jobs: Service,
+    job_id: str,
+    choices: Annotated[JobChoices, Query()],
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Nothing is uploaded again. It takes only the name of that job, and none of its options."""
+    job = jobs.from_job(caller, job_id, choices.request(), idempotency_key)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return Job.of(job)
+
+
+@router.get("/v1/jobs/{job_id}/uploads", summary="List the files that a job waits for")
+def list_uploads(request: Request, caller: Who, jobs: Service, job_id: str) -> MissingUploads:
+    return MissingUploads(uploads=list(_missing(request, jobs, caller, jobs.store.get(caller.name, job_id))))
 
 
 @router.put(
@@ -94,11 +116,27 @@ async def create_job(
     responses=documented({409: "The job has started or ended."}),
 )
 async def upload_file(
-    request: Request, caller: Who, gateway: Core, jobs: Service, job_id: str, name: str
+    request: Request,
+    caller: Who,
+    gateway: Core,
+    jobs: Service,
+    job_id: str,
+    name: str,
+    replace: Annotated[
+        bool, Query(description="It may have another size, and may take the place of a file that failed.")
+    ] = False,
 ) -> None:
     """For a file named in `uploads`. It works with any storage, so also in place of a presigned URL."""
     body = Body(request, gateway.settings.max_upload_bytes, gateway.settings.stall_seconds)
-    await _transfer(jobs, caller, lambda: jobs.upload(caller, job_id, name, body.chunks()))
+    new_size = body.declared if replace else None
+    await _transfer(jobs, caller, lambda: jobs.upload(caller, job_id, name, body.chunks(), new_size))
+
+
+def _missing(request: Request, jobs: Jobs, caller: Caller, job: StoredJob) -> Iterator[Upload]:
+    for entry in jobs.missing_uploads(caller, job):
+        url = jobs.presign(job, entry)
+        ours = f"{request.base_url}v1/jobs/{job.id}/files/{quote(entry.name)}"
+        yield Upload(name=entry.name, size=entry.size, url=url or ours, presigned=bool(url))
 
 
 async def _transfer(jobs: Jobs, caller: Caller, work: Callable[[], T]) -> T:

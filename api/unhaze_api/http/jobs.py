@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from unhaze_api.http.context import JOB_PROBLEMS, Service, Who
-from unhaze_api.http.job_schemas import Item, ItemPage, Job, JobPage
+from unhaze_api.http.job_schemas import Item, ItemPage, Job, JobPage, Renaming
 from unhaze_api.http.problems import documented
 from unhaze_workers.jobs.records import ItemStatus
 from unhaze_workers.jobs.store import MAX_PAGE
@@ -27,6 +27,11 @@ def get_job(caller: Who, jobs: Service, job_id: str) -> Job:
     return Job.of(jobs.store.get(caller.name, job_id))
 
 
+@router.patch("/v1/jobs/{job_id}", summary="Rename a job")
+def rename_job(caller: Who, jobs: Service, job_id: str, renaming: Annotated[Renaming, Query()]) -> Job:
+    return Job.of(jobs.store.rename(caller.name, job_id, renaming.name))
+
+
 @router.get("/v1/jobs/{job_id}/items", summary="List a job's files")
 def list_items(
     caller: Who,
@@ -46,9 +51,14 @@ def list_items(
     status_code=202,
     responses=documented({409: "Files are missing, or the job is cancelled."}),
 )
-def start_job(caller: Who, jobs: Service, job_id: str) -> Job:
+def start_job(
+    caller: Who,
+    jobs: Service,
+    job_id: str,
+    partial: Annotated[bool, Query(description="Start without the missing files, which then fail.")] = False,
+) -> Job:
     """Starting it again is harmless."""
-    return Job.of(jobs.start(caller, job_id))
+    return Job.of(jobs.start(caller, job_id, partial))
 
 
 @router.post(
@@ -71,5 +81,5 @@ def retry_job(caller: Who, jobs: Service, job_id: str) -> Job:
 
 @router.delete("/v1/jobs/{job_id}", summary="Delete a job", status_code=204)
 def delete_job(caller: Who, jobs: Service, job_id: str) -> None:
-    """Its uploads, and the results that the server keeps, go with it. Your own prefixes are not touched."""
+    """The results that the server keeps go with it, and its uploads unless a rerun reads them."""
     jobs.store.delete(caller.name, job_id)

@@ -20,7 +20,7 @@ log = logging.getLogger("unhaze_api.requests")
 
 HUNG_UP = 499  # nginx's status for a caller that left before its answer
 _POLLED = {"GET /healthz", "GET /readyz", "GET /metrics"}
-_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 _PAGES = {"/", "/docs"}
 
 

@@ -1,6 +1,7 @@
 """POST /v1/dehaze and GET /v1/models."""
 
 import asyncio
+import json
 from collections.abc import Awaitable
 from contextlib import ExitStack
 from functools import partial
@@ -35,6 +36,8 @@ _HEADERS = {
     "Unhaze-Outcome": "`dehazed`, or `copied` if the body is the input, byte for byte.",
     "Unhaze-Reason": "If copied: why, as a stable code.",
     "Unhaze-Reason-Text": "If copied: why, for people.",
+    "Unhaze-Confidence": "The chance that the verdict of haze or no haze is right, if the model gives one.",
+    "Unhaze-Warnings": "If there are any: a JSON list of what was odd about the file, or could not be kept.",
 }
 
 
@@ -148,4 +151,8 @@ def _describe(report: Report) -> dict[str, str]:
     }
     if report.reason:
         headers |= {"Unhaze-Reason": report.reason.value, "Unhaze-Reason-Text": report.reason.text}
+    if report.confidence is not None:
+        headers["Unhaze-Confidence"] = f"{report.confidence:.3f}"
+    if report.warnings:
+        headers["Unhaze-Warnings"] = json.dumps(report.warnings)  # which leaves only printable ASCII
     return headers

@@ -49,14 +49,20 @@ class Jobs:
         return self._create(caller, request, key)[0]
 
     def from_listing(
-        self, caller: Caller, request: JobRequest, key: str | None, files: Iterable[Entry]
+        self,
+        caller: Caller,
+        request: JobRequest,
+        key: str | None,
+        files: Iterable[Entry],
+        rerun_of: str | None = None,
     ) -> Job:
         """A job that waits for these files, and then for `start`."""
         uploads = self._upload_list()
         for entry in files:
             uploads.add(entry)
         listing = json.dumps(sorted((entry.name, entry.size) for entry in uploads.entries))
-        job, is_new = self._create(caller, request, key, xxhash.xxh3_128_hexdigest(listing.encode()))
+        content = xxhash.xxh3_128_hexdigest(listing.encode()) + (rerun_of or "")
+        job, is_new = self._create(caller, request, key, content, rerun_of)
         if not awaits_uploads(job):
             return job
         try:
@@ -67,6 +73,17 @@ class Jobs:
             raise
         # A repeated request adds them too, in case the first was cut off at this point.
         return self.store.add_files(caller.name, job.id, uploads.entries)
+
+    def from_job(self, caller: Caller, job_id: str, request: JobRequest, key: str | None) -> Job:
+        """A started job on another's files, which are neither uploaded nor copied again."""
+        earlier = self.reachable(caller, job_id)
+        request = replace(request, name=request.name or earlier.name, source=earlier.request.source)
+        if request.source:
+            return self.from_prefix(caller, request, key)
+        if earlier.stage == "receiving":
+            raise JobStateError("the job's files have not all been uploaded")
+        files = (Entry(item.name, item.size) for item in self.store.all_items(caller.name, job_id))
+        return self.store.start(caller.name, self.from_listing(caller, request, key, files, job_id).id)
 
     def from_stream(
         self,
@@ -128,14 +145,24 @@ class Jobs:
         endpoint = self._settings.s3_public_endpoint
         return self.store.inputs(job).presign_upload(entry.name, PRESIGN_SECONDS, entry.size, endpoint)
 
-    def upload(self, caller: Caller, job_id: str, name: str, chunks: Iterable[bytes]) -> None:
-        """Stores one of the files that a job waits for. It must have the size that was declared."""
-        job = self.store.get(caller.name, job_id)
-        if not awaits_uploads(job):
-            raise JobStateError("files can be uploaded only before a job starts")
-        item = self.store.item(caller.name, job_id, name)
+    def upload(
+        self, caller: Caller, job_id: str, name: str, chunks: Iterable[bytes], new_size: int | None = None
+    ) -> None:
+        """Stores one of the files that a job waits for. It must have the size that was declared.
+
+        With a `new_size` it replaces that file, or one that has failed.
+        """
+        job, item = self.store.get(caller.name, job_id), self.store.item(caller.name, job_id, name)
+        has_failed = item and item.status == "failed" and not job.request.source
+        if not awaits_uploads(job) and not (has_failed and new_size is not None):
+            raise JobStateError("once a job has started, only an upload that failed can be replaced")
         if item is None:
             raise NoSuchFileError(f"the job does not wait for a file named {name!r}")
+        if (has_failed or job.uploads_of) and self.store.is_in_use(job, name):
+            raise JobStateError(f"{name}: another run of these files has used it, so it must stay as it is")
+        if new_size is not None:
+            self.store.room.claim(job, job.claimed_bytes + job.request.copies * max(new_size - item.size, 0))
+            item = replace(item, size=new_size)
         self.store.room.check_reserve(item.size)
         with self.store.inputs(job).create(name) as writer:
             size = 0
@@ -146,21 +173,23 @@ class Jobs:
                 writer.write(chunk)
             if size != item.size:
                 raise InvalidRequestError(f"{name}: the body does not have the {item.size:,} bytes declared")
+        if new_size is not None:
+            self.store.resize(job, Entry(name, new_size))
         try:
             self.store.get(caller.name, job_id)
         except JobNotFoundError:  # it was deleted meanwhile, perhaps before this file was there to go with it
             self._discard(caller, job)
             raise
 
-    def start(self, caller: Caller, job_id: str) -> Job:
-        """Raises UploadsMissingError until every file has arrived."""
-        if missing := self.missing_uploads(caller, self.store.get(caller.name, job_id)):
+    def start(self, caller: Caller, job_id: str, partial: bool = False) -> Job:
+        """Raises UploadsMissingError until every file has arrived. If `partial`, the missing ones fail."""
+        if missing := not partial and self.missing_uploads(caller, self.store.get(caller.name, job_id)):
             names = ", ".join(entry.name for entry in missing[:5]) + ", ..." * (len(missing) > 5)
             raise UploadsMissingError(f"{len(missing):,} of the files have not been uploaded: {names}")
         return self.store.start(caller.name, job_id)
 
     def retry(self, caller: Caller, job_id: str) -> Job:
-        job = self._reachable(caller, job_id)
+        job = self.reachable(caller, job_id)
         self._models.activate(job.request.options)  # its version may have been removed since it ended
         if job.finished and job.status != "succeeded":
             self._check_share(caller)
@@ -169,7 +198,7 @@ class Jobs:
 
     def result(self, caller: Caller, job_id: str, name: str) -> Reader:
         """One finished file. Raises NoSuchFileError."""
-        job, item = self._reachable(caller, job_id), self.store.item(caller.name, job_id, name)
+        job, item = self.reachable(caller, job_id), self.store.item(caller.name, job_id, name)
         if item and item.result and item.result.has_output:
             with suppress(MissingFileError):
                 return self.store.outputs(job).open(name)
@@ -177,7 +206,7 @@ class Jobs:
 
     def archive(self, caller: Caller, job_id: str) -> tuple[Job, Generator[bytes, None, None]]:
         """A job and the zip of its results. Raises JobStateError until it has ended."""
-        job = self._reachable(caller, job_id)
+        job = self.reachable(caller, job_id)
         if not job.finished:
             raise JobStateError("the job has not finished, so its archive would lack files")
         outputs = self.store.outputs(job)
@@ -193,24 +222,29 @@ class Jobs:
 
     def report(self, caller: Caller, job_id: str) -> Iterator[bytes]:
         """HTML, which shows small copies of the job's pictures."""
-        return job_report(self.store, caller.name, self._reachable(caller, job_id).id)
+        return job_report(self.store, caller.name, self.reachable(caller, job_id).id)
 
     def _upload_list(self) -> UploadList:
         return UploadList(self._settings.max_upload_files, self._settings.max_upload_bytes)
 
     def _create(
-        self, caller: Caller, request: JobRequest, key: str | None, content: str = ""
+        self,
+        caller: Caller,
+        request: JobRequest,
+        key: str | None,
+        content: str = "",
+        rerun_of: str | None = None,
     ) -> tuple[Job, bool]:
         request = self._permitted(caller, request)
         self._check_share(caller)
-        return self.store.create(caller.name, request, key, content)
+        return self.store.create(caller.name, request, key, content, rerun_of)
 
     def _permitted(self, caller: Caller, request: JobRequest) -> JobRequest:
         """`request` with the model version that it will keep. Raises InputError."""
         _check_reach(caller, request)
         return replace(request, options=self._models.activate(request.options))
 
-    def _reachable(self, caller: Caller, job_id: str) -> Job:
+    def reachable(self, caller: Caller, job_id: str) -> Job:
         """An old job must not be a way into a prefix that its owner has since lost."""
         job = self.store.get(caller.name, job_id)
         _check_reach(caller, job.request)
@@ -227,7 +261,8 @@ class Jobs:
             try:
                 self.store.delete(caller.name, job.id)
             except JobNotFoundError:
-                self.store.files_of(job.id).clear()
+                if not job.uploads_of:
+                    self.store.clear_files(job.id)
 
 
 def awaits_uploads(job: Job) -> bool:

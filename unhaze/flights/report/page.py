@@ -62,7 +62,7 @@ def _page(title: str, options: Options, rows: Sequence[Row], previews: Previews)
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}: flight report</title><style>{style}</style>"
         f"<h1>{escape(title)}</h1><p>Flight report by unhaze. Model {escape(options.model)}, "
-        f"version {options.version}, strength {options.strength:g}.</p>"
+        f"version {options.version}, strength {options.strength:.0%}.</p>"
     )
     if verdict := verdict_on(results):
         yield f'<p id="verdict"><strong>{verdict}.</strong></p>'
@@ -94,7 +94,7 @@ def _totals(results: Sequence[FileResult], total: int, dots: Sequence[plots.Dot]
         if counts[kind]:
             yield f'<div class="{kind}"><dt>{kind.capitalize()}</dt><dd>{counts[kind]:,}</dd></div>'
     if dots:
-        yield f"<div><dt>Mean haze level</dt><dd>{sum(dot.level for dot in dots) / len(dots):.2f}</dd></div>"
+        yield f"<div><dt>Mean haze level</dt><dd>{sum(dot.level for dot in dots) / len(dots):.0%}</dd></div>"
     yield "</dl>"
 
 
@@ -156,7 +156,7 @@ def _card(row: Row, result: FileResult, dot: plots.Dot, thumbnails: tuple[bytes,
     outcome = result.message or ("steadied" if result.steadied else "on its own")
     sure = f"confidence {result.confidence:.0%}" if result.confidence else None
     taken = row.capture.time.partition(".")[0].replace(":", "-", 2)
-    facts = " · ".join(filter(None, (f"haze {dot.level:.2f}", sure, outcome, *result.warnings, taken)))
+    facts = " · ".join(filter(None, (f"haze level {dot.level:.0%}", sure, outcome, *result.warnings, taken)))
     return (
         f'<figure id="{dot.anchor}"><div>{images}</div>'
         f"<figcaption>{escape(row.name)}<small>{escape(facts)}</small></figcaption></figure>"

@@ -40,7 +40,7 @@ def colour(share: float) -> str:
 def legend(top: float) -> str:
     ramp = ",".join(colour(share) for share in np.linspace(0, 1, len(_RAMP)))
     bar = f'<span style="background:linear-gradient(90deg,{ramp})"></span>'
-    return f'<p class="legend">Clear, 0 {bar} {top:g}</p>'
+    return f'<p class="legend">Haze level 0% {bar} {top:.0%}</p>'
 
 
 def by_position(dots: Sequence[Dot], top: float) -> Iterator[str]:
@@ -80,7 +80,7 @@ def by_order(dots: Sequence[Dot], top: float) -> Iterator[str]:
     for level in (0, top / 2, top):
         yield (
             f'<path class="track" d="M{_MARGIN} {height(level):.1f}H{_WIDTH - 16}"/>'
-            f'<text x="{_MARGIN - 6}" y="{height(level) + 4:.1f}" text-anchor="end">{level:g}</text>'
+            f'<text x="{_MARGIN - 6}" y="{height(level) + 4:.1f}" text-anchor="end">{level:.0%}</text>'
         )
     for number, dot in enumerate(dots):
         yield _circle(dot, _MARGIN + (number + 0.5) * step, height(dot.level), min(max(step / 2, 2), 6), top)
@@ -90,5 +90,5 @@ def by_order(dots: Sequence[Dot], top: float) -> Iterator[str]:
 def _circle(dot: Dot, x: float, y: float, radius: float, top: float) -> str:
     return (
         f'<a href="#{dot.anchor}" tabindex="-1"><circle cx="{x:.1f}" cy="{y:.1f}" r="{radius:.1f}" '
-        f'fill="{colour(dot.level / top)}"><title>{escape(dot.name)}: {dot.level:.2f}</title></circle></a>'
+        f'fill="{colour(dot.level / top)}"><title>{escape(dot.name)}: {dot.level:.0%}</title></circle></a>'
     )

@@ -43,7 +43,7 @@ def take_step(
         with store.database.read() as connection:
             job_ids = connection.scalars(sa.select(jobs.c.id).where(jobs.c.stage == "deleting")).all()
         for job_id in job_ids:
-            store.files_of(job_id).clear()
+            store.clear_files(job_id)
         raise
 
 
@@ -125,7 +125,7 @@ def _purge(store: JobStore, job_id: str, total: int) -> None:
         ):
             transitions.change(connection, job_id, chore_due=NOW + RETRY_SECONDS)
             return
-    store.files_of(job_id).clear()
+    store.clear_files(job_id)
     for start in range(0, total, ROWS_PER_DELETE):
         with store.database.write() as connection:
             for table in (items, frames):

@@ -88,6 +88,7 @@ _COUNT = (
     .where(_THIS_JOB)
     .values(done=jobs.c.done + sa.bindparam("good"), failed=jobs.c.failed + sa.bindparam("bad"))
     .values(to_survey=jobs.c.to_survey - sa.bindparam("estimated"))
+    .values({name: jobs.c[name] + sa.bindparam(f"is_{name}") for name in ("hazy", "clear", "doubtful")})
     .returning(jobs)
 )
 
@@ -204,7 +205,10 @@ class JobQueue:
             if frame:
                 connection.execute(_RECORD_FRAME, {"job": lease.job.id, "at": lease.position, **frame})
             counts["estimated"] = int(lease.to_survey)
+            counts |= _findings(outcome)
             job = Job.from_row(connection.execute(_COUNT, {"job": lease.job.id, **counts}).one())
+            if firsts := _firsts(job, outcome):
+                job = transitions.change(connection, job.id, **firsts)
             if job.error_code and not job.finished:  # whatever it was waiting for is back
                 job = transitions.change(connection, job.id, **transitions.blame(None))
             job = transitions.settle(connection, job)
@@ -228,3 +232,23 @@ class JobQueue:
                 # Its other files would most likely meet the same outage.
                 pause = {"paused_until": NOW + PAUSE_SECONDS, **transitions.blame(error)}
                 transitions.change(connection, lease.job.id, **pause)
+
+
+def _findings(outcome: FileResult | EstimateResult) -> dict[str, int]:
+    """What a file adds to its job's verdict."""
+    result = outcome if isinstance(outcome, FileResult) else FileResult("", "skipped")
+    return {
+        "is_hazy": int(result.status == "dehazed"),
+        "is_clear": int(result.is_clear),
+        "is_doubtful": int(result.is_doubtful),
+    }
+
+
+def _firsts(job: Job, outcome: FileResult | EstimateResult) -> dict[str, str]:
+    """The job's cover or capture time, if this file comes before those that gave them."""
+    if isinstance(outcome, FileResult):
+        is_first = outcome.haze_level is not None and (job.cover is None or outcome.name < job.cover)
+        return {"cover": outcome.name} if is_first else {}
+    taken = outcome.estimate.capture.time if outcome.estimate else ""
+    # A camera whose clock was never set writes zeros or blanks.
+    return {"captured": taken} if "1" < taken < (job.captured or "3") else {}

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from unhaze.core.file_result import FileResult
+from unhaze.core.file_result import FileResult, verdict_in_words
 from unhaze.core.options import Options
 from unhaze.errors import InvalidOptionError
+from unhaze.formats.exif import Capture
 
 Status = Literal["queued", "running", "succeeded", "completed_with_errors", "failed", "cancelled"]
 Stage = Literal["receiving", "listing", "surveying", "steadying", "processing", "deleting"]
@@ -66,6 +67,9 @@ class Job:
     `error_code` and `error_message` say why a job failed as a whole or, if it is unfinished, what it is
     waiting for. `to_survey` counts the frames still to be estimated, which comes before any is written.
     A job with `unknown_options` was made by a newer release, and is left for such a one to run.
+
+    `hazy`, `clear` and `doubtful` count its pictures so far. `captured` is the earliest of their EXIF times,
+    and `cover` is the name of one of them. `uploads_of` is the job whose uploads a rerun reads.
     """
 
     id: str
@@ -84,6 +88,13 @@ class Job:
     error_message: str | None
     claimed_bytes: int
     unknown_options: tuple[str, ...]
+    renamed: str | None = None
+    uploads_of: str | None = None
+    hazy: int = 0
+    clear: int = 0
+    doubtful: int = 0
+    captured: str | None = None
+    cover: str | None = None
 
     @classmethod
     def from_row(cls, row: Any) -> "Job":
@@ -94,6 +105,19 @@ class Job:
     def finished(self) -> bool:
         return self.status not in UNFINISHED
 
+    @property
+    def name(self) -> str | None:
+        return self.renamed or self.request.name
+
+    @property
+    def verdict(self) -> str | None:
+        return verdict_in_words(self.hazy, self.clear)
+
+    @property
+    def uploads_id(self) -> str:
+        """The job in whose folder its uploads lie."""
+        return self.uploads_of or self.id
+
 
 @dataclass(frozen=True)
 class Item:
@@ -103,12 +127,13 @@ class Item:
     size: int
     status: ItemStatus
     result: FileResult | None
+    capture: Capture = Capture()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def from_row(cls, row: Any) -> "Item":
         status: ItemStatus = "queued" if row.status == ESTIMATED else row.status
         result = FileResult(**_fields_of(FileResult, row.result)) if row.result else None
-        return cls(row.name, row.size, status, result)
+        return cls(row.name, row.size, status, result, Capture(**_fields_of(Capture, row.capture or {})))
 
 
 @dataclass(frozen=True)

@@ -42,4 +42,4 @@ def job_report(store: JobStore, owner: str, job_id: str) -> Iterator[bytes]:
         Row(item.name, item.result, Capture(**captures.get(item.name) or {}))
         for item in store.all_items(owner, job.id)
     ]
-    return render(job.request.name or job.request.source or f"Job {job.id}", options, rows, previews)
+    return render(job.name or job.request.source or f"Job {job.id}", options, rows, previews)

@@ -47,6 +47,17 @@ jobs = sa.Table(
     sa.Column("chore_due", sa.Double),
     # The room that its uploads and results were given in the server's storage.
     sa.Column("claimed_bytes", sa.BigInteger, nullable=False, server_default="0"),
+    # What its owner has called it since. The request keeps the first name, so that it can be repeated.
+    sa.Column("renamed", sa.Text),
+    # For a rerun, the job in whose folder the uploads lie. They outlive that job while others need them.
+    sa.Column("uploads_of", sa.Text),
+    # What its files have shown so far, kept here so that a list of jobs reads no items.
+    sa.Column("hazy", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("clear", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("doubtful", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("captured", sa.Text),
+    sa.Column("cover", sa.Text),
+    sa.Index("jobs_by_uploads", "uploads_of"),
     sa.Index("jobs_by_id", "id", unique=True),
     sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
     sa.Index("jobs_by_owner", "owner", "number"),

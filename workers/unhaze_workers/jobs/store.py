@@ -47,11 +47,14 @@ from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 from unhaze_workers.jobs.webhooks import Webhooks
 
 MAX_FILES = 200_000
+MAX_NAME = 200
 MAX_PAGE = 1000
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _CURSOR = re.compile(r"[0-9]{1,9}")
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+_ITS_FRAME = sa.and_(frames.c.job_id == items.c.job_id, frames.c.position == items.c.position)
+_ITEMS = sa.select(items, frames.c.capture).select_from(items.outerjoin(frames, _ITS_FRAME))
 
 
 class JobStore:
@@ -89,9 +92,15 @@ class JobStore:
         self.database.close()
 
     def create(
-        self, owner: str, request: JobRequest, idempotency_key: str | None = None, fingerprint: str = ""
+        self,
+        owner: str,
+        request: JobRequest,
+        idempotency_key: str | None = None,
+        fingerprint: str = "",
+        rerun_of: str | None = None,
     ) -> tuple[Job, bool]:
         """The job, and whether it is new. One with a source starts by itself; others wait for `start`.
+        With `rerun_of`, it reads the uploads of that job.
 
         A key that this owner has used gives that job again, if the request and the caller's `fingerprint`
         of anything else in it are the same, and raises IdempotencyError if not. Raises InputError.
@@ -107,6 +116,8 @@ class JobStore:
         if request.source:
             values |= {"stage": "listing", "chore_due": 0, "queued_at": NOW}
         with suppress(sa.exc.IntegrityError), self._changing() as connection:
+            if rerun_of:  # while that job is locked it cannot be deleted, and take the uploads with it
+                values["uploads_of"] = _lock(connection, owner, rerun_of).uploads_id
             return Job.from_row(connection.execute(jobs.insert().values(values).returning(jobs)).one()), True
         return self._holder_of_key(owner, request, idempotency_key, fingerprint), False
 
@@ -132,15 +143,44 @@ class JobStore:
 
     def inputs(self, job: Job) -> Storage:
         """Where the job reads, and so where its uploads go. Check their names with `check_portable_name`."""
-        return open_storage(job.request.source) if job.request.source else self.files_of(job.id).child("in")
+        source = job.request.source
+        return open_storage(source) if source else self.files_of(job.uploads_id).child("in")
 
     def outputs(self, job: Job) -> Storage:
         destination = job.request.destination
         return open_storage(destination) if destination else self.files_of(job.id).child("out")
 
     def files_of(self, job_id: str) -> Storage:
-        """All that the store holds for a job, and deletes with it."""
+        """All that the store holds for a job."""
         return self.storage.child(f"jobs/{job_id}")
+
+    def clear_files(self, job_id: str) -> None:
+        """Delete a job's results, and its uploads unless another job still reads them."""
+        with self.database.read() as connection:
+            holder = connection.scalar(sa.select(jobs.c.uploads_of).where(jobs.c.id == job_id)) or job_id
+            shared = connection.scalar(sa.select(sa.exists().where(_reads(holder), jobs.c.id != job_id)))
+        if not shared:
+            self.files_of(holder).clear()
+        if holder != job_id:
+            self.files_of(job_id).clear()
+        elif shared:
+            self.files_of(job_id).child("out").clear()
+
+    def rename(self, owner: str, job_id: str, name: str) -> Job:
+        _check_text("name", name, MAX_NAME)
+        with self._owned(owner, job_id) as (connection, job):
+            return transitions.change(connection, job.id, renamed=name)
+
+    def is_in_use(self, job: Job, name: str) -> bool:
+        """Whether this job, or one that shares its uploads, has taken a file up and not failed on it."""
+        taken_up = sa.exists().where(_shared_item(job, name), items.c.status.not_in(["queued", "failed"]))
+        with self.database.read() as connection:
+            return bool(connection.scalar(sa.select(taken_up)))
+
+    def resize(self, job: Job, entry: Entry) -> None:
+        """Record that an upload was replaced by one of another size."""
+        with self._changing() as connection:
+            connection.execute(items.update().where(_shared_item(job, entry.name)).values(size=entry.size))
 
     def add_files(self, owner: str, job_id: str, entries: Sequence[Entry]) -> Job:
         """Name files that are, or will be, in `inputs`. A name that an earlier call gave is ignored.
@@ -182,7 +222,7 @@ class JobStore:
         self, owner: str, job_id: str, cursor: str | None = None, limit: int = 100, status: str | None = None
     ) -> Page[Item]:
         """A job's files in the order that they were added, or only those with one of ITEM_STATUSES."""
-        query = items.select().where(items.c.job_id == self.get(owner, job_id).id)
+        query = _ITEMS.where(items.c.job_id == self.get(owner, job_id).id)
         if cursor is not None:
             query = query.where(items.c.position > _position(cursor))
         if status is not None:
@@ -192,7 +232,7 @@ class JobStore:
         return self._page(query.order_by(items.c.position), "position", limit, Item.from_row)
 
     def item(self, owner: str, job_id: str, name: str) -> Item | None:
-        query = items.select().where(items.c.job_id == self.get(owner, job_id).id, items.c.name == name)
+        query = _ITEMS.where(items.c.job_id == self.get(owner, job_id).id, items.c.name == name)
         with self.database.read() as connection:
             row = None if _UNSTORABLE.search(name) else connection.execute(query).first()
         return Item.from_row(row) if row else None
@@ -241,7 +281,7 @@ class JobStore:
             return transitions.settle(connection, transitions.change(connection, job.id, **values))
 
     def delete(self, owner: str, job_id: str) -> None:
-        """Hide a job at once. A runner then deletes `files_of` it, never a source or a destination."""
+        """Hide a job at once. A runner then deletes its files, never a source or a destination."""
 
         def hide() -> None:
             with self._changing() as connection:
@@ -251,7 +291,7 @@ class JobStore:
         try:
             self.database.even_if_full(hide)
         except DiskFullError:  # the job's own files are the only room left
-            self.files_of(self.get(owner, job_id).id).clear()
+            self.clear_files(self.get(owner, job_id).id)
             hide()
 
     def queue_stats(self, owner: str | None = None) -> QueueStats:
@@ -297,11 +337,10 @@ class JobStore:
     def _validate(self, request: JobRequest, idempotency_key: str | None) -> None:
         if request.options.version is None:
             raise InvalidOptionError("a job needs a model version")
-        texts = {"name": (request.name, 200), "idempotency key": (idempotency_key, 255)}
+        texts = {"name": (request.name, MAX_NAME), "idempotency key": (idempotency_key, 255)}
         texts |= {key: (getattr(request, key), 1024) for key in ("source", "destination", "webhook")}
         for what, (text, limit) in texts.items():
-            if text is not None and (not 0 < len(text) <= limit or _UNSTORABLE.search(text)):
-                raise InvalidOptionError(f"the {what} must be text of 1 to {limit} characters")
+            _check_text(what, text, limit)
         for prefix in filter(None, (request.source, request.destination)):
             split_s3(prefix)
             if is_s3(self.storage.location) and overlap(prefix, f"{self.storage.location}/jobs"):
@@ -323,10 +362,7 @@ class JobStore:
     @contextmanager
     def _owned(self, owner: str, job_id: str) -> Iterator[tuple[sa.Connection, Job]]:
         with self._changing() as connection:
-            job = transitions.lock(connection, _visible(owner, job_id))
-            if job is None:
-                raise JobNotFoundError("there is no such job")
-            yield connection, job
+            yield connection, _lock(connection, owner, job_id)
 
     def _page(self, query: sa.Select[Any], key: str, limit: int, build: Callable[[Any], Any]) -> Page[Any]:
         if not 1 <= limit <= MAX_PAGE:
@@ -341,6 +377,31 @@ def _visible(owner: str, job_id: str) -> sa.ColumnElement[bool]:
     if not _ID.fullmatch(job_id):
         return sa.false()
     return sa.and_(jobs.c.id == job_id, jobs.c.owner == owner, jobs.c.stage != "deleting")
+
+
+def _lock(connection: sa.Connection, owner: str, job_id: str) -> Job:
+    job = transitions.lock(connection, _visible(owner, job_id))
+    if job is None:
+        raise JobNotFoundError("there is no such job")
+    return job
+
+
+def _reads(uploads_id: str) -> sa.ColumnElement[bool]:
+    """The jobs that need the uploads in that job's folder."""
+    return sa.and_(
+        sa.or_(jobs.c.id == uploads_id, jobs.c.uploads_of == uploads_id), jobs.c.stage != "deleting"
+    )
+
+
+def _shared_item(job: Job, name: str) -> sa.ColumnElement[bool]:
+    return sa.and_(
+        items.c.job_id.in_(sa.select(jobs.c.id).where(_reads(job.uploads_id))), items.c.name == name
+    )
+
+
+def _check_text(what: str, text: str | None, limit: int) -> None:
+    if text is not None and (not 0 < len(text) <= limit or _UNSTORABLE.search(text)):
+        raise InvalidOptionError(f"the {what} must be text of 1 to {limit} characters")
 
 
 def _hash(stored: Mapping[str, Any], fingerprint: str) -> str:

@@ -95,7 +95,7 @@ def end(connection: sa.Connection, job: Job, status: Status, error: UnhazeError 
     if job.request.webhook:
         facts = {key: getattr(job, key) for key in ("id", "status", "total", "done", "failed", "error_code")}
         timestamp = datetime.fromtimestamp(job.finished_at or 0, timezone.utc).isoformat()
-        event = {"type": "job.finished", "timestamp": timestamp, "data": facts | {"name": job.request.name}}
+        event = {"type": "job.finished", "timestamp": timestamp, "data": facts | {"name": job.name}}
         delivery = {
             "id": f"msg_{secrets.token_hex(16)}",
             "url": job.request.webhook,
