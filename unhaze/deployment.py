@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """Plain values, to be pickled or read from a file. Paths are those of the machine that opens them."""
+    """Plain values, to be sent to another process. Paths are those of the machine that opens them."""
 
     repository: Path | None = None
     """A folder of models, by default the packaged ones, for when no published repository is followed."""
