@@ -11,7 +11,7 @@ import pytest
 from fuzz import jpeg, png, tiff, webp
 from fuzz.pictures import rewrite
 from tests.support.programs import skip_unless_ci
-from unhaze.formats.jpeg.file import Jpeg
+from unhaze.formats.jpeg_file import Jpeg
 
 ROOT = Path(__file__).parents[2]
 

@@ -59,7 +59,7 @@ _RAW = rb"IIR[OS]|MMOR|IIU\0|FUJIFILMCCD-RAW|....ftypcrx "
 
 RAW = Format("raw", _RAW, ".dng .arw .cr2 .nef .nrw .pef .srw .iiq .3fr .gpr", copy_reason=Reason.RAW)
 FORMATS = (
-    Format("jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.file:Jpeg"),
+    Format("jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg_file:Jpeg"),
     Format("png", rb"\x89PNG\r\n\x1a\n", ".png", "png:Png"),
     Format("webp", rb"RIFF....WEBP", ".webp", "webp:Webp"),
     Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True),

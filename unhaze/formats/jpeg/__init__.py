@@ -1,1 +1,1 @@
-"""JPEG files: their segments, their codec, and the previews that they and other formats carry."""
+"""JPEG as other formats use it too: its segments, its codec, and the previews that files carry in it."""
