@@ -22,7 +22,7 @@ class Physical(nn.Module):
     def forward(self, pairs: Pairs, done: Tensor) -> Tensor:
         hazy = pairs.hazy
         with torch.autocast(hazy.device.type, enabled=False):
-            shown, cover = _shown(hazy)
+            shown, cover, light = _shown(hazy)
         reading = self.network.read(shown)
         both = self.network.estimate(reading)
         haze, other = Haze(*(x[: len(hazy)] for x in both)), Haze(*(x[len(hazy) :] for x in both))
@@ -33,7 +33,7 @@ class Physical(nn.Module):
             doubt = F.binary_cross_entropy_with_logits(reading.presence.flatten()[: len(hazy)], present)
             # The field is judged on the picture without its marks, so they must make no difference to it.
             error = _picture_error(haze, hazy, target) + _depth_error(haze, pairs)
-            unsteady = _disagreement(hazy, haze, other)
+            unsteady = _disagreement(hazy, haze, other, light)
             return error + 0.03 * doubt + 0.2 * unsteady + _screen_error(reading.marked, cover)
 
 
@@ -91,10 +91,11 @@ def _cropped(x: Tensor) -> Tensor:
     return _resized(x[:, :, side // 8 :, side // 4 :], side)
 
 
-def _shown(hazy: Tensor) -> tuple[Tensor, Tensor]:
-    """What the network sees, and how opaque its marks are.
+def _shown(hazy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What the network sees, how opaque its marks are, and the exposure of each variant.
 
-    The batch is followed by its first pictures again, in three equal groups: marked, smaller, and cropped.
+    The batch is followed by its first pictures again, in three equal groups: marked, smaller, and
+    cropped and exposed otherwise, as the next frame of a flight would be.
     """
     count, side = max(len(hazy) // 16, 1), hazy.shape[-1]
     marked, small, shifted = torch.cat([hazy[: 3 * count]] * 2)[: 3 * count].split(count)
@@ -102,11 +103,14 @@ def _shown(hazy: Tensor) -> tuple[Tensor, Tensor]:
     half, third, quarter = (_resized(F.avg_pool2d(small, factor), side) for factor in (2, 3, 4))
     small = torch.where(dice.chance(0.6), half, torch.where(dice.chance(0.5), third, quarter))
     (hazy, cover), (marked, more) = add_marks(hazy, MARKED_SHARE), add_marks(marked, 1)
-    shown = torch.cat([hazy, marked, small, _cropped(shifted)]).contiguous(memory_format=torch.channels_last)
-    return shown, torch.cat([cover, more, 0 * more, 0 * more])
+    light = dice.factor(0.1).minimum(1 / shifted.amax((1, 2, 3), keepdim=True))
+    shown = torch.cat([hazy, marked, small, _cropped(shifted) * light]).contiguous(
+        memory_format=torch.channels_last
+    )
+    return shown, torch.cat([cover, more, 0 * more, 0 * more]), torch.cat([light**0, light**0, light])
 
 
-def _disagreement(hazy: Tensor, haze: Haze, other: Haze) -> Tensor:
+def _disagreement(hazy: Tensor, haze: Haze, other: Haze, light: Tensor) -> Tensor:
     """How differently the same ground is corrected in pictures, given at half size, and in their variants."""
     count = len(other.depth) // 3
     chosen = torch.arange(3 * count, device=hazy.device) % len(hazy)
@@ -116,6 +120,6 @@ def _disagreement(hazy: Tensor, haze: Haze, other: Haze) -> Tensor:
 
     (gain, offset), (other_gain, other_offset) = haze.field(), other.field()
     cells = aligned(F.avg_pool2d(hazy, CELL // 2))
-    change = (other_gain - aligned(gain)) * cells + other_offset - aligned(offset)
+    change = (other_gain - aligned(gain)) * cells + other_offset / light - aligned(offset)
     marked, small, shifted = change.abs().chunk(3)
-    return 1.5 * marked.mean() + 2 * small.mean() + shifted.mean()
+    return 1.5 * marked.mean() + 2 * small.mean() + 1.5 * shifted.mean()
