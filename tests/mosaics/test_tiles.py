@@ -1,5 +1,7 @@
 """A scene that is delivered in tiles comes out as it would in one file."""
 
+import math
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,6 +20,7 @@ from tests.support.runs import read_tree
 from unhaze.batch.folder import dehaze_folder
 from unhaze.formats.tiff import file as tiff_file
 from unhaze.pixels import survey
+from unhaze.tiles import tile
 
 SCENE = hazier_to_the_right(clear_picture(480, 360))
 
@@ -54,6 +57,7 @@ def as_one_file(dehazer, tmp_path):
     [
         ("rs_DIOR_TEST_14262.jpg", (1, 2), 0, 8),
         ("rs_DIOR_TEST_14262.jpg", (10, 10), 0, 8),
+        ("classic_test8.jpg", (1, 2), 25, 8),
         ("rs_AID_farmland_265.jpg", (2, 3), 20, 16),
         ("uav_05.jpg", (2, 1), 33, 12),
         ("uav_05.jpg", (2, 3), 0, 8),
@@ -66,6 +70,14 @@ def test_real_haze_in_uneven_tiles(as_one_file, test_data, picture, grid, overla
     results = as_one_file(scene, cut(scene.shape, *grid, overlap, seed=1), level)
     assert {(each.status, each.steadied) for each in results.values()} == {("dehazed", True)}
     assert len({each.confidence for each in results.values()}) == 1
+
+
+def test_copies_that_are_coarser_than_their_tiles(as_one_file, test_data, monkeypatch):
+    monkeypatch.setattr(tile, "_CELLS_AMONG", ((math.inf, 384),))
+    scene = hazier_to_the_right(
+        np.asarray(Image.open(test_data / "camera/flight/DJI_0022.JPG"))[:1800, :2000]
+    )
+    as_one_file(scene, cut(scene.shape, 3, 4, 10, seed=1))
 
 
 def test_a_dark_tile_of_12_bits_has_the_white_of_the_rest(as_one_file):

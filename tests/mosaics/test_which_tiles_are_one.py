@@ -24,7 +24,9 @@ LEFT, RIGHT = np.s_[0:160, 0:120], np.s_[0:160, 120:240]
 @pytest.fixture
 def mosaics(fixed_dehazer, tmp_path):
     def find():
-        tasks = (EstimateTask(open_storage(tmp_path), path.name, Options()) for path in tmp_path.iterdir())
+        tasks = (
+            EstimateTask(open_storage(tmp_path), path.name, Options(), 1000) for path in tmp_path.iterdir()
+        )
         results = (estimate_file(task, fixed_dehazer, PixelBudget()) for task in tasks)
         packed = {each.name: each.tile for each in results if each.tile}
         assert not any(map(FrameEstimate.unpack, packed.values()))

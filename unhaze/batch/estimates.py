@@ -35,12 +35,12 @@ _LARGEST_TEXT = 64 * 1024
 
 @dataclass(frozen=True)
 class EstimateTask:
-    """`alone` says that the file can be part of no mosaic, so that it need not be read as a tile."""
+    """`among` counts the pictures that it may form a mosaic with, and itself. At 1 it is no tile."""
 
     source: Storage
     name: str
     options: Options
-    alone: bool = False
+    among: int = 2
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,9 @@ def _estimate(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> Fram
         with dehazer.open(data, name, task.options) as (source, _):
             position = _position_of_tile(task, source)
         take_turn(source.header.pixels)
-        return reduce_tile(io.BytesIO(data), *facts, position) if position else estimate_frame(data, *facts)
+        if position:
+            return reduce_tile(io.BytesIO(data), *facts, position, task.among)
+        return estimate_frame(data, *facts)
 
 
 def _estimate_streamed(
@@ -99,20 +101,20 @@ def _estimate_streamed(
     name = task.name
     facts = name, dehazer, task.options, task.source.fingerprint(name)
     with task.source.open(name) as reader:
-        if reader.size > LARGEST_TIFF_FRAME and task.alone:
+        if reader.size > LARGEST_TIFF_FRAME and task.among == 1:
             return None
         with task.source.local_copy(name, reader) as path, path.open("rb") as file:
             with dehazer.open(file, name, task.options) as (source, _):
                 position = _position_of_tile(task, source)
             with budget.long_turn(source.header.pixels) as give_way:
                 if position:
-                    return reduce_tile(file, *facts, position, give_way)
+                    return reduce_tile(file, *facts, position, task.among, give_way)
                 return estimate_frame(file, *facts) if reader.size <= LARGEST_TIFF_FRAME else None
 
 
 def _position_of_tile(task: EstimateTask, source: Source[BinaryIO]) -> Position | None:
     """A camera's frame is no tile, even if something has placed it."""
-    if task.alone or source.capture().camera:
+    if task.among == 1 or source.capture().camera:
         return None
     if source.header.position:
         return source.header.position

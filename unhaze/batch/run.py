@@ -101,9 +101,9 @@ class _Run:
         if not self.report:
             self._each(self._find_finished, map(self._task, names), found.append)
         finished = {each.result.name: each for each in found if each}
-        alone = {name for frames in flights if self.independent or len(frames) == 1 for name in frames}
+        among = {name: 1 if self.independent else len(frames) for frames in flights for name in frames}
         estimates = self._estimate(
-            [name for name in names if name not in finished or not finished[name].flight], alone, spool
+            [name for name in names if name not in finished or not finished[name].flight], among, spool
         )
 
         unfinished: list[list[str]] = []
@@ -120,7 +120,7 @@ class _Run:
                 for each in done.values():
                     self._record(each.result)
                 others += [name for name in frames if name not in done]
-        estimates |= self._estimate(to_revisit, alone, spool)
+        estimates |= self._estimate(to_revisit, among, spool)
         settled = (self._steadied(each, estimates, spool) for each in unfinished)
         self._write(chain(map(self._task, others), *settled))
 
@@ -148,7 +148,9 @@ class _Run:
         outcome = retry(partial(self._perform, task), PATIENCE_SECONDS, self.stopping)
         return cast(MosaicResult | FileResult, outcome)
 
-    def _estimate(self, names: Sequence[str], alone: set[str], spool: TileSpool) -> dict[str, FrameEstimate]:
+    def _estimate(
+        self, names: Sequence[str], among: dict[str, int], spool: TileSpool
+    ) -> dict[str, FrameEstimate]:
         """The frames' estimates. Tiles go to the spool."""
         left, estimates = iter(reversed(range(len(names)))), {}
 
@@ -163,7 +165,7 @@ class _Run:
             if self.on_estimate:
                 self.on_estimate(next(left))
 
-        tasks = (EstimateTask(self.plan.source, name, self.template.options, name in alone) for name in names)
+        tasks = (EstimateTask(self.plan.source, name, self.template.options, among[name]) for name in names)
         self._each(self._perform, tasks, lambda outcome: tell(cast(EstimateResult | FileResult, outcome)))
         return estimates
 

@@ -43,11 +43,14 @@ def reduce_tile(
     options: Options,
     fingerprint: str,
     position: Position,
+    among: int,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> bytes | None:
     """A packed Tile, or None for a file that would be copied. Raises PictureError or ModelError."""
     with dehazer.open(file, name, options, checkpoint=checkpoint) as (source, _), suppress(UnsuitedError):
         for view in () if source.header.copy_reason or source.header.moving else source.views():
             if isinstance(view, Joinable):
-                return pack_tile(view, source.header, position, fingerprint, dehazer.resolve(options).size)
+                return pack_tile(
+                    view, source.header, position, fingerprint, dehazer.resolve(options).size, among
+                )
     return None

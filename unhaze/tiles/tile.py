@@ -6,6 +6,7 @@ import zlib
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from unhaze.formats.position import Position
@@ -18,23 +19,26 @@ from unhaze.pixels.survey import Reducer
 FORMAT = 101
 """A tile is stored where a frame's estimate is. Counting from 101, neither is ever read as the other."""
 
-# Cells must be well finer than those of any mosaic that the tile may turn out to be part of.
-_CELLS, _MOST_CELLS, _LARGEST_CELL = 512, 2048, 8
+MANY = 100
+"""Among more pictures than this, a tile's copy is at its smallest."""
+
+# Cells must be well finer than those of any mosaic that the tile may turn out to be part of, and the fewer
+# the pictures, the more of it each can be. Each number divides, or is divided by, a survey's 768.
+_CELLS_AMONG = ((16, 1536), (MANY, 768), (math.inf, 384))
+_MOST_CELLS, _LARGEST_CELL = 2048, 8
 _SHORTEST_COLLAR = 0.05  # of a side
 
 
 @dataclass(frozen=True, eq=False)
 class Ground:
-    """h × w × bands `means` in the tile's own type and units, and h × w × 1 `cover` from 0 to 255."""
+    """h × w × bands `means` in the tile's own type and units, and h × w × 1 `cover` from 0 to 255.
+
+    `size` is the tile's height and width in pixels.
+    """
 
     means: np.ndarray
     cover: np.ndarray
-
-    @classmethod
-    def of(cls, reducer: Reducer, dtype: np.dtype) -> "Ground":
-        means = reducer.sums / reducer.cover.clip(min=1e-6)
-        means = means if dtype.kind == "f" else np.rint(means).astype(dtype)
-        return cls(means, np.rint(reducer.cover * 255).astype(np.uint8))
+    size: tuple[int, int]
 
     def between(self, down: np.ndarray, across: np.ndarray) -> np.ndarray:
         """The sums by band, and last the cover, of other cells, each as a share of that cell.
@@ -42,11 +46,13 @@ class Ground:
         `down` and `across` are their edges, where the tile runs from 0 to 1. They may lie outside it.
         """
         edges = [each * count for each, count in zip((down, across), self.cover.shape, strict=False)]
-        part = tuple(slice(max(math.floor(each[0]), 0), max(math.ceil(each[-1]), 1)) for each in edges)
+        part = tuple(slice(max(int(each[0]) - 1, 0), max(int(each[-1]) + 2, 1)) for each in edges)
         cover = self.cover[part] / np.float32(255)
-        values = np.concatenate([self.means[part] * cover, cover], axis=2)
-        for each, kept in zip(edges, part, strict=True):
-            values = _area_means(values, each - kept.start).swapaxes(0, 1)
+        values = cv2.merge([self.means[part].astype(np.float32), np.ones_like(cover)])
+        if not (cover == 1).all():
+            values *= cover
+        for each, kept, pixels, cells in zip(edges, part, self.size, self.cover.shape, strict=False):
+            values = _area_means(values, each - kept.start, pixels / cells).swapaxes(0, 1)
         return values
 
 
@@ -54,9 +60,9 @@ class Ground:
 class Tile:
     """The facts by which tiles are grouped. Its ground is unpacked only when it is needed.
 
-    `cells` is the shape of that ground's means. `white_sides` says whether white runs along its top, left,
-    bottom and right, where it may be a collar. `model_size` is the side of the model's thumbnails, as the
-    process that lays the tiles together may have no model to ask.
+    `cells` is the shape of that ground's means. `has_white` says that white reaches its edge, and
+    `white_sides` whether it runs along its top, left, bottom and right. `model_size` is the side of the
+    model's thumbnails, as the process that lays the tiles together may have no model to ask.
     """
 
     fingerprint: str
@@ -68,6 +74,7 @@ class Tile:
     lossy: bool
     brightest: float
     cells: tuple[int, ...]
+    has_white: bool
     white_sides: tuple[bool, ...]
     model_size: int
 
@@ -81,20 +88,27 @@ class Tile:
 
     def ground(self, data: bytes, without_white: bool = False) -> Ground:
         """From the same `data` as the tile itself."""
-        dtype = np.dtype("<f4" if np.dtype(self.dtype).kind == "f" else self.dtype)
-        (rows, columns, bands), body = self.cells, zlib.decompress(data[data.index(b"\n") + 1 :])
-        copies = np.frombuffer(body, np.uint8).reshape(-1, rows, columns, bands * dtype.itemsize + 1)
-        samples = np.cumsum(copies[-1 if without_white else 0], axis=0, dtype=np.uint8)
-        return Ground(samples[..., :-1].copy().view(dtype), samples[..., -1:])
+        dtype, count = _stored_type(np.dtype(self.dtype)), math.prod(self.cells)
+        start, copies = data.index(b"\n") + 1, 1 + self.has_white
+        means = np.frombuffer(data, dtype, copies * count, start).reshape(copies, *self.cells)
+        covers = np.frombuffer(zlib.decompress(data[start + means.nbytes :]), np.uint8)
+        which = -1 if without_white else 0
+        return Ground(
+            means[which], covers.reshape(copies, *self.cells[:2], 1)[which], (self.height, self.width)
+        )
 
 
-def pack_tile(view: Joinable, header: Header, position: Position, fingerprint: str, model_size: int) -> bytes:
-    """A line of JSON, then the ground, compressed, and that without its white if white reaches an edge.
+def pack_tile(
+    view: Joinable, header: Header, position: Position, fingerprint: str, model_size: int, among: int
+) -> bytes:
+    """A line of JSON, the means, and the cover compressed. Means would take long to compress, for little.
 
-    Only the whole mosaic shows whether such white is a collar or a cloud.
+    If white reaches an edge, there are means and cover without it too: only the whole mosaic shows whether
+    such white is a collar or a cloud. `among` is the number of pictures in its folder.
     """
+    least = next(cells for most, cells in _CELLS_AMONG if among <= most)
     cells = [
-        min(length, max(_CELLS, length // _LARGEST_CELL), _MOST_CELLS)
+        min(length, max(least, length // _LARGEST_CELL), _MOST_CELLS)
         for length in (header.height, header.width)
     ]
     samples, (height, width), dtype, chunks = view.pixels_for(*cells)
@@ -107,7 +121,8 @@ def pack_tile(view: Joinable, header: Header, position: Position, fingerprint: s
         not_white.add(not_white.measure(*chunk) if white and share[-1] >= white - LOSSY_MARGIN else share)
     is_white = (whole.cover - not_white.cover)[..., 0] > 0.5
     sides = is_white[0], is_white[:, 0], is_white[-1], is_white[:, -1]
-    grounds = [Ground.of(each, dtype) for each in (whole, not_white)[: 1 + any(map(np.any, sides))]]
+    has_white = any(side.any() for side in sides)
+    kept = (whole, not_white)[: 1 + has_white]
     tile = Tile(
         fingerprint,
         header.width,
@@ -117,30 +132,42 @@ def pack_tile(view: Joinable, header: Header, position: Position, fingerprint: s
         samples.units,
         samples.lossy,
         whole.brightest,
-        grounds[0].means.shape,
+        whole.sums.shape,
+        has_white,
         tuple(bool(side.mean() >= _SHORTEST_COLLAR) for side in sides),
         model_size,
     )
-    stored = np.stack([np.dstack([each.means.view(np.uint8), each.cover]) for each in grounds])
-    stored[:, 1:] -= stored[:, :-1].copy()
-    packer = zlib.compressobj(strategy=zlib.Z_RLE)
     head = json.dumps({"format": FORMAT} | asdict(tile)).encode()
-    return b"".join([head, b"\n", packer.compress(stored.data), packer.flush()])
+    means = (_means(each, _stored_type(dtype)).tobytes() for each in kept)
+    covers = b"".join(cv2.convertScaleAbs(each.cover, alpha=255).tobytes() for each in kept)
+    return b"".join([head, b"\n", *means, zlib.compress(covers, 1)])
+
+
+def _means(reducer: Reducer, dtype: np.dtype) -> np.ndarray:
+    means = reducer.sums if reducer.cover.min() > 1 - 1e-6 else reducer.sums / reducer.cover.clip(min=1e-6)
+    return (means if dtype.kind == "f" else np.rint(means)).astype(dtype)
+
+
+def _stored_type(dtype: np.dtype) -> np.dtype:
+    return np.dtype("<f4") if dtype.kind == "f" else dtype.newbyteorder("<")
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
 
-def _area_means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The mean of the rows between each two edges, with nothing outside them."""
-    inside = edges.clip(0, len(values))
-    count = math.ceil(np.diff(inside).max()) + 1
-    means = np.zeros((len(edges) - 1, *values.shape[1:]), np.float32)
-    for step in range(count if len(values) else 0):
-        rows = np.floor(inside[:-1]) + step
-        share = (np.minimum(rows + 1, inside[1:]) - np.maximum(rows, inside[:-1])).clip(min=0) / np.diff(
-            edges
-        )
-        means += values[rows.astype(int).clip(max=len(values) - 1)] * np.float32(share[:, None, None])
-    return means
+def _area_means(values: np.ndarray, edges: np.ndarray, pixels: float) -> np.ndarray:
+    """The mean of the rows between each two edges, with nothing outside them. A row stands for `pixels`.
+
+    A row that an edge cuts is taken to slope toward its neighbours. Taken as level, it would blur the
+    result, and to a model that looks like more haze.
+    """
+    inside, last = edges.clip(0, len(values)), len(values) - 1
+    rows = inside.astype(int).clip(max=last)
+    totals = np.add.reduceat(values, rows, axis=0)[:-1] * (np.diff(rows) > 0)[:, None, None]
+    part = (inside - rows).astype(np.float32)[:, None, None]
+    before, after = values[(rows - 1).clip(min=0)], values[(rows + 1).clip(max=last)]
+    cut = values[rows]
+    is_whole = (before[..., -1:] == cut[..., -1:]) & (after[..., -1:] == cut[..., -1:])
+    cut = cut * part - (after - before) * (is_whole * (part * (1 - part) * (1 - pixels**-2) / 4))
+    return (totals + np.diff(cut, axis=0)) / np.diff(edges).astype(np.float32)[:, None, None]

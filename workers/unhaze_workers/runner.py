@@ -197,8 +197,7 @@ class Runner:
         try:
             source, options = self._store.inputs(job), job.request.options
             if lease.to_survey:
-                alone = job.request.independent or job.total == 1
-                return cast(Outcome, process(EstimateTask(source, lease.name, options, alone)))
+                return cast(Outcome, process(EstimateTask(source, lease.name, options, lease.among)))
             destination = self._store.outputs(job)
             # Nobody else writes in the job's own folder, so what is there is from an earlier attempt.
             overwrite = job.request.overwrite or job.request.destination is None

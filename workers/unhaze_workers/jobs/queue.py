@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from unhaze.batch.estimates import EstimateResult, Steadied
 from unhaze.core.file_result import FileResult
 from unhaze.core.retry import backoff
 from unhaze.errors import UnhazeError
-from unhaze.tiles.tile import Tile
+from unhaze.tiles.tile import MANY, Tile
 from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.database import Database
 from unhaze_workers.jobs.records import ESTIMATED, UNFINISHED, Job
@@ -78,6 +78,10 @@ _THIS_FRAME = (frames.c.job_id == sa.bindparam("job"), frames.c.position == sa.b
 _STEADIED = sa.select(frames.c.fingerprint, frames.c.flight, frames.c.field).where(
     *_THIS_FRAME, frames.c.flight.is_not(None)
 )
+_beside = frames.alias("beside")
+_IN_ITS_FOLDER = sa.and_(_beside.c.job_id == frames.c.job_id, _beside.c.folder == frames.c.folder)
+_SOME_BESIDE = sa.select(_beside.c.position).join(frames, _IN_ITS_FOLDER).where(*_THIS_FRAME).limit(MANY + 1)
+_AMONG = sa.select(sa.func.count()).select_from(_SOME_BESIDE.subquery())
 _RECORD_FRAME = frames.update().where(*_THIS_FRAME)
 _LOCK_JOB = sa.select(jobs.c.finished_at).where(_THIS_JOB).with_for_update()
 _UPDATE_HELD = items.update().where(
@@ -105,6 +109,8 @@ class Lease:
     deferrals: int
     to_survey: bool
     steadied: Steadied | None
+    among: int = 1
+    """As in an EstimateTask."""
 
     @property
     def key(self) -> dict[str, Any]:
@@ -143,7 +149,12 @@ class JobQueue:
                     place = {"job": job_id, "at": item.position}
                     frame = None if item.to_survey else connection.execute(_STEADIED, place).first()
                     steadied = Steadied(*frame) if frame else None
-                    return Lease(token, Job.from_row(job), steadied=steadied, **item._asdict())
+                    lease = Lease(token, Job.from_row(job), steadied=steadied, **item._asdict())
+                    if not item.to_survey or lease.job.request.independent:
+                        return lease
+                    # The next page of a listing may bring the rest of its folder.
+                    least = 2 if job.stage == "listing" else 1
+                    return replace(lease, among=max(connection.scalar(_AMONG, place) or 0, least))
 
     def renew(self, leases: Collection[Lease]) -> None:
         if leases:
