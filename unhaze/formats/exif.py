@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unhaze.errors import PictureError
 from unhaze.formats.tags import Directory, TagCode, TiffFile
 
-_MAKE, _MODEL = 0x010F, 0x0110
+_MAKE, _MODEL, _ORIENTATION = 0x010F, 0x0110, 0x0112
 _SHUTTER, _F_NUMBER, _ISO, _TAKEN, _SUBSECOND, _SERIAL = 0x829A, 0x829D, 0x8827, 0x9003, 0x9291, 0xA431
 _NORTH, _LATITUDE, _EAST, _LONGITUDE = 1, 2, 3, 4
 _LONGEST_TEXT = 64
@@ -26,10 +26,22 @@ class Capture:
 def read_capture(exif: bytes | memoryview) -> Capture:
     """From an EXIF block, which is a small TIFF file."""
     try:
-        block = io.BytesIO(bytes(exif).removeprefix(b"Exif\0\0"))
-        return capture_of(TiffFile(block, only_exif=True).directories[0])
+        return capture_of(_main_directory(exif))
     except PictureError:
         return Capture()
+
+
+def read_orientation(exif: bytes | memoryview) -> int:
+    """From 1, for a picture that is stored upright, to 8."""
+    try:
+        orientation = _main_directory(exif).number(_ORIENTATION, 1)
+    except PictureError:
+        return 1
+    return orientation if 1 <= orientation <= 8 else 1
+
+
+def _main_directory(exif: bytes | memoryview) -> Directory:
+    return TiffFile(io.BytesIO(bytes(exif).removeprefix(b"Exif\0\0")), only_exif=True).directories[0]
 
 
 def capture_of(main: Directory) -> Capture:

@@ -23,7 +23,7 @@ from unhaze.formats.tags import Directory, TagCode, TiffFile
 from unhaze.formats.tiff import directories, gdal_metadata
 from unhaze.formats.tiff.codec import Codec
 from unhaze.formats.tiff.image import Image
-from unhaze.formats.tiff.meaning import has_few_colours, read_samples
+from unhaze.formats.tiff.meaning import declared_samples, has_few_colours, read_samples
 from unhaze.formats.tiff.writer import TiffWriter
 from unhaze.pixels.borders import collar_values
 from unhaze.pixels.kernels import Placement, Window
@@ -144,6 +144,18 @@ class Tiff:
         self.header = replace(
             self.header, held_pixels=min(self.header.pixels, MAX_REDUCED_PIXELS + chunks // 32)
         )
+
+    def layers_to_show(self) -> tuple[Samples, list[_Layer]]:
+        """Also of one that is copied, such as a result. Without known colours, its first bands stand in."""
+        if self.header.copy_reason is Reason.RAW or not directories.can_decode(self._main):
+            raise UnsuitedError(self.header.copy_reason or Reason.TIFF_CODING)
+        layers = self._find_layers()
+        image = layers[0].codec.image
+        try:
+            return read_samples(layers[0].codec, self._reading.options.bands), layers
+        except UnsuitedError:
+            bands = (1, 2, 3) if image.samples >= 3 else (1, 1, 1)
+            return declared_samples(self._main, np.dtype(image.dtype), image.bits, bands), layers
 
     def _find_layers(self) -> list[_Layer]:
         others, limits = self._file.directories[1:], self._reading.limits

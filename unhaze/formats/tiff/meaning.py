@@ -36,8 +36,10 @@ def read_samples(codec: Codec, chosen: tuple[int, ...] | None) -> Samples:
     if chosen and max(chosen) > image.samples:
         raise InvalidOptionError(f"band {max(chosen)} was asked for, but the TIFF has {image.samples} bands")
     last, extra = image.samples - 1, directory.numbers(TagCode.EXTRA_SAMPLES)[-1:].tolist()
-    tagged = last >= 3 and extra in ([_PREMULTIPLIED], [_STRAIGHT]) and image.samples not in (chosen or ())
+    tagged = last >= 3 and extra in ([_PREMULTIPLIED], [_STRAIGHT])
     alpha = last if tagged and is_opacity(_some_pixels(codec)[:, last]) else None
+    if alpha is not None and alpha + 1 in (chosen or ()):
+        raise InvalidOptionError(f"band {alpha + 1} of the TIFF is its transparency, and not a colour")
     if not chosen and image.samples - (alpha is not None) > 3:
         raise UnsuitedError(Reason.MULTISPECTRAL)
     return replace(
