@@ -24,6 +24,7 @@ class Format:
     `source` is the class that opens it, as module:name under this package. A format without one is copied,
     for `copy_reason`. A `streamed` format is worked on piece by piece, and so may have any size. `extra` is
     the optional part of unhaze that it needs. One that `needs_suffix` shares its magic with other files.
+    `media_type` is what the gateway's reference calls a picture of it.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Format:
     extra: str | None = None
     copy_reason: Reason = Reason.UNSUPPORTED_FORMAT
     needs_suffix: bool = False
+    media_type: str = "application/octet-stream"
 
     def matches(self, head: bytes, name: str) -> bool:
         return bool(re.match(self.magic, head, re.DOTALL)) and (
@@ -59,12 +61,18 @@ _RAW = rb"IIR[OS]|MMOR|IIU\0|FUJIFILMCCD-RAW|....ftypcrx "
 
 RAW = Format("raw", _RAW, ".dng .arw .cr2 .nef .nrw .pef .srw .iiq .3fr .gpr", copy_reason=Reason.RAW)
 FORMATS = (
-    Format("jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg_file:Jpeg"),
-    Format("png", rb"\x89PNG\r\n\x1a\n", ".png", "png:Png"),
-    Format("webp", rb"RIFF....WEBP", ".webp", "webp:Webp"),
-    Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True),
-    Format("jpeg2000", _JPEG_2000, ".jp2 .j2k .j2c .jpc .jpf .jpx", "jpeg2000.file:Jpeg2000"),
-    Format("bmp", _BMP, ".bmp", "bmp:Bmp"),
+    Format("jpeg", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg_file:Jpeg", media_type="image/jpeg"),
+    Format("png", rb"\x89PNG\r\n\x1a\n", ".png", "png:Png", media_type="image/png"),
+    Format("webp", rb"RIFF....WEBP", ".webp", "webp:Webp", media_type="image/webp"),
+    Format("tiff", _TIFF, ".tif .tiff", "tiff.file:Tiff", streamed=True, media_type="image/tiff"),
+    Format(
+        "jpeg2000",
+        _JPEG_2000,
+        ".jp2 .j2k .j2c .jpc .jpf .jpx",
+        "jpeg2000.file:Jpeg2000",
+        media_type="image/jp2",
+    ),
+    Format("bmp", _BMP, ".bmp", "bmp:Bmp", media_type="image/bmp"),
     Format(
         "video", _VIDEO, ".mp4 .mov .mkv .ts .mts .m2ts .avi", "video.clip:Clip", streamed=True, extra="video"
     ),
