@@ -46,6 +46,7 @@ def machine(monkeypatch):
     class Session(onnxruntime.InferenceSession):
         def __init__(self, path, options, providers, **more):
             super().__init__(path, options, providers=[PROVIDERS["cpu"]], **more)
+            machine.opened = Path(path).name
             self.chain = [name for name, _ in providers if names[name] not in machine.broken]
             machine.options |= {names[name]: given for name, given in providers}
             if names[self.chain[0]] == "tensorrt":
@@ -90,7 +91,24 @@ def test_cuda_serves_while_the_engine_builds(repository, machine):
     machine.go.set()
     wait_for(lambda: provider_of(dehazer) == "tensorrt")
     assert serving(dehazer) == 1
-    assert machine.options["tensorrt"]["trt_fp16_enable"] == "True"
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "has_mixed", "opened"),
+    [
+        ("8502", True, "model.onnx"),
+        ("100300", True, "model.onnx"),
+        ("100300+110100", True, "model.onnx"),
+        ("110100", False, "model.onnx"),
+        ("110100", True, "mixed.onnx"),
+    ],
+)
+def test_half_precision_is_used_only_as_a_graph_states_it(repository, machine, tensorrt, has_mixed, opened):
+    model, machine.tensorrt = ModelRepository(repository).resolve("fast"), tensorrt
+    if has_mixed:
+        model.mixed_network.write_bytes(model.network.read_bytes())
+    assert provider_of(start(repository, "tensorrt")) == "tensorrt"
+    assert (machine.opened, "trt_fp16_enable" in machine.options["tensorrt"]) == (opened, False)
 
 
 def test_an_engine_is_reused_only_for_the_same_weights_gpu_and_tensorrt(repository, machine, tmp_path):

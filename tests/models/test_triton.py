@@ -148,7 +148,7 @@ def test_gpu_nodes_get_the_tensorrt_accelerator_by_name(tmp_path):
             main, ["models", "verify", "--triton", server.url, "--model-repository", str(tmp_path)]
         )
     [accelerator] = optimization.execution_accelerators.gpu_execution_accelerator
-    assert (accelerator.name, accelerator.parameters["precision_mode"]) == ("tensorrt", "FP16")
+    assert (accelerator.name, accelerator.parameters["precision_mode"]) == ("tensorrt", "FP32")
     assert accelerator.parameters["trt_profile_max_shapes"] == "thumbnail:8x3x64x64"
     assert (result.exit_code, result.output.splitlines()[1].split()[2]) == (0, "triton")
 

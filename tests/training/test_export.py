@@ -9,12 +9,14 @@ from onnx import parser
 
 import unhaze
 from tests.support.pictures import clear_picture, difference, hazy_picture
+from unhaze.models import runtime
 from unhaze.models.onnx_runtime import OnnxRuntime, import_onnxruntime
 from unhaze.models.repository import ModelRepository
+from unhaze.models.runtime import verify
 from unhaze_training import runs
 from unhaze_training.errors import ExportError
 from unhaze_training.evaluation.scores import to_tensor
-from unhaze_training.export import checks, triton
+from unhaze_training.export import checks, precision, triton
 from unhaze_training.export.graph import field_graph
 from unhaze_training.export.weights import load_exported
 
@@ -64,6 +66,33 @@ def test_shipped_weights_are_half_precision_and_still_match_the_torch_code(name)
     for spoilt in outputs.keys() - {"detail"}:
         with pytest.raises(ExportError, match="differs"):
             checks.check_against_torch(graph, thumbnails, outputs | {spoilt: outputs[spoilt] * np.nan})
+
+
+def test_the_mixed_graph_passes_the_reference_check_with_its_roundings(tmp_path):
+    model = SHIPPED.resolve("fast")
+    graph = onnx.shape_inference.infer_shapes(onnx.load(model.mixed_network), strict_mode=True)
+    assert list(checks.tensorrt_objections(graph)) == []
+    halves = {
+        t.name for t in graph.graph.value_info if t.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    }
+    in_half = [node for node in graph.graph.node if node.output[0] in halves and node.op_type != "Cast"]
+    assert {node.op_type for node in in_half} == {"Conv", "Gemm"}
+    assert {node.input[1].split(".")[1] for node in in_half} == {"encoder", "decoder", "verdict"}
+    onnx.save(precision.simulated(graph), tmp_path / "rounded.onnx")
+    rounded, exact = OnnxRuntime(model, network=tmp_path / "rounded.onnx"), OnnxRuntime(model)
+    assert verify(rounded, model) < 1.5
+    thumbnail = to_tensor(hazy_picture(256, 256)).numpy()
+    assert 0 < np.abs(rounded.run(thumbnail)["gain"] - exact.run(thumbnail)["gain"]).max() < 1 / 255
+
+
+def test_a_mixed_graph_that_would_drift_is_left_out(unhaze_command, tuned, tmp_path, monkeypatch):
+    unhaze_command("export", tuned, tmp_path)
+    monkeypatch.setattr(runtime, "MAX_EVIDENCE_DRIFT", 0)
+    unhaze_command("export", tuned, tmp_path)
+    assert [ModelRepository(tmp_path).resolve("fast", v).mixed_network.exists() for v in (1, 2)] == [
+        True,
+        False,
+    ]
 
 
 def test_a_version_with_evidence_joins_older_ones_without(unhaze_command, tuned, tmp_path):

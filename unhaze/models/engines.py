@@ -36,8 +36,9 @@ class EngineCache:
     def folder(self, model: Model) -> Path:
         """Named after all that an engine depends on. ONNX Runtime's own key leaves out the weights."""
         release = import_onnxruntime().__version__
+        precision = "mixed" if _has_mixed_precision(model) else "fp32"
         return self.root / _plain(
-            f"{_weights(model)}{gpu.gpu_name()} trt{gpu.tensorrt_version()} ort{release}"
+            f"{_weights(model)}{precision} {gpu.gpu_name()} trt{gpu.tensorrt_version()} ort{release}"
         )
 
     def prune(self, repositories: Iterable[ModelRepository]) -> None:
@@ -58,7 +59,7 @@ class EngineCache:
         folder = self.folder(model)
         if folder.is_dir():
             try:
-                return OnnxRuntime(model, "tensorrt", folder)
+                return _on_tensorrt(model, folder)
             except ModelError:
                 shutil.rmtree(folder, ignore_errors=True)
         try:
@@ -66,7 +67,7 @@ class EngineCache:
                 self._build(model, folder)
         except OSError as error:
             raise ModelError(f"no engine can be kept in {self.root}: {error}") from error
-        return OnnxRuntime(model, "tensorrt", folder)
+        return _on_tensorrt(model, folder)
 
     def _build(self, model: Model, folder: Path) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
@@ -83,6 +84,18 @@ class EngineCache:
                     os.fsync(file.fileno())
             if not folder.is_dir():  # unless another process was quicker
                 staged.rename(folder)
+
+
+def _has_mixed_precision(model: Model) -> bool:
+    """Before TensorRT 11, FP16 is a switch that lets the builder round any layer. It then stays off."""
+    majors = [int(version) // 10_000 for version in (gpu.tensorrt_version() or "0").split("+")]
+    return min(majors) >= 11 and model.mixed_network.exists()
+
+
+def _on_tensorrt(model: Model, folder: Path) -> OnnxRuntime:
+    return OnnxRuntime(
+        model, "tensorrt", folder, model.mixed_network if _has_mixed_precision(model) else None
+    )
 
 
 def _weights(model: Model) -> str:
@@ -109,7 +122,7 @@ def _build_here(root: str, name: str, version: str, folder: str) -> None:
     try:
         model = ModelRepository(root).resolve(name, int(version))
         # Its outputs are judged by the parent, so that an engine which drifts is not built at every start.
-        OnnxRuntime(model, "tensorrt", Path(folder)).run(np.zeros((1, 3, model.size, model.size), np.float32))
+        _on_tensorrt(model, Path(folder)).run(np.zeros((1, 3, model.size, model.size), np.float32))
     except ModelError as error:
         sys.exit(str(error))
 

@@ -24,10 +24,13 @@ class OnnxRuntime:
     """A network on one provider, unchecked. Raises ModelError where ONNX Runtime would use another.
 
     On the CPU it runs on the calling thread, since callers keep each core on a picture. `engines` is the
-    folder in which TensorRT finds its engine, or else builds it.
+    folder in which TensorRT finds its engine, or else builds it. `network` is another graph of the model
+    than its usual one.
     """
 
-    def __init__(self, model: Model, provider: str = "cpu", engines: Path | None = None) -> None:
+    def __init__(
+        self, model: Model, provider: str = "cpu", engines: Path | None = None, network: Path | None = None
+    ) -> None:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -40,7 +43,7 @@ class OnnxRuntime:
             chain.insert(0, (PROVIDERS["tensorrt"], _tensorrt_options(model, engines)))
         try:
             self._session = onnxruntime.InferenceSession(
-                str(model.network), options, providers=chain, enable_fallback=0
+                str(network or model.network), options, providers=chain, enable_fallback=0
             )
         except Exception as error:  # its errors share no narrower base
             raise ModelError(f"{model.network} cannot be loaded on {provider}: {error}") from error
@@ -73,7 +76,6 @@ def _tensorrt_options(model: Model, engines: Path | None) -> dict[str, str]:
     # With every shape given, the engine is built as the session opens, and never again during a request.
     shape = f"thumbnail:1x3x{model.size}x{model.size}"
     options = {f"trt_profile_{bound}_shapes": shape for bound in ("min", "opt", "max")}
-    options["trt_fp16_enable"] = "True"
     if engines:
         options |= {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(engines)}
     return options

@@ -39,6 +39,11 @@ class Model:
     def network(self) -> Path:
         return self.folder / "model.onnx"
 
+    @property
+    def mixed_network(self) -> Path:
+        """The same network with its body in FP16. A version need not have one."""
+        return self.folder / "mixed.onnx"
+
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the network, in hex: it tells apart weights that were given the same version."""

@@ -42,7 +42,8 @@ def tensorrt_config(name: str, model: onnx.ModelProto) -> str:
     [(tensor, dims)] = shapes(model.graph.input).items()
     one, most = (f"{tensor}:{'x'.join(map(str, [batch, *dims]))}" for batch in (1, MAX_BATCH))
     parameters = {
-        "precision_mode": "FP16",
+        # With FP16, TensorRT may round any layer, and would move the field by more than verifying allows.
+        "precision_mode": "FP32",
         # With every shape given, the engine is built as the model loads, and not for each new batch size.
         "trt_profile_min_shapes": one,
         "trt_profile_opt_shapes": one,

@@ -13,14 +13,16 @@ import numpy as np
 import onnx
 from torch import nn
 
+from unhaze.errors import ModelOutputError
 from unhaze.models.onnx_runtime import OnnxRuntime
 from unhaze.models.repository import CARD_FORMAT, EVIDENCE_CARD_FORMAT, Model, ModelRepository
+from unhaze.models.runtime import verify
 from unhaze.pipeline import Dehazer, Options
 from unhaze.storage.atomic import write_atomic
 from unhaze_training import runs
 from unhaze_training.errors import ExportError
 from unhaze_training.evaluation.scores import evaluate
-from unhaze_training.export import card, checks, ensemble, triton
+from unhaze_training.export import card, checks, ensemble, precision, triton
 from unhaze_training.export.graph import field_graph, to_onnx
 from unhaze_training.export.weights import halve
 from unhaze_training.networks import count_parameters
@@ -93,7 +95,21 @@ def _write_network(network: nn.Module, staged: Model) -> onnx.ModelProto:
         name: value.astype(np.float16) for name, value in outputs.items() if name != "detail"
     }
     np.savez_compressed(staged.folder / "reference.npz", thumbnail=reference, **stored)
+    if isinstance(network, Fast):
+        _write_mixed(precision.mixed(field, Fast.ROUGH), staged)
     return field
+
+
+def _write_mixed(graph: onnx.ModelProto, staged: Model) -> None:
+    """A graph whose rounding would fail the reference check is left out, and the version runs in FP32."""
+    triton.name_after_weights(graph)
+    onnx.save(precision.simulated(graph), staged.mixed_network)
+    try:
+        verify(OnnxRuntime(staged, network=staged.mixed_network), staged)
+    except ModelOutputError:
+        staged.mixed_network.unlink()
+    else:
+        onnx.save(graph, staged.mixed_network)
 
 
 def _write_card(staged: Model, notes: str) -> None:

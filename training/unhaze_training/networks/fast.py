@@ -92,6 +92,8 @@ class Fast(nn.Module):
     """A U-Net over cells, steered by whole-picture statistics. Sides must divide by 32."""
 
     OPTIONAL = ()
+    # The modules that do well in half precision. The screen, the statistics and the heads do not.
+    ROUGH = ("encoder", "decoder", "verdict.backbone")
 
     def __init__(self) -> None:
         super().__init__()
