@@ -19,8 +19,9 @@ _UNSEEN = 0.5  # levels
 
 _FAINT_VEIL = 0.025
 
-# Pictures of one place mislead a model in the same way, so evidence much below this adds up to little.
-_SURE = 4.0
+# Pictures of one place mislead a model in the same way, but seldom by much. So in a group, evidence counts as
+# its square: for little below the first of these, and for no more above the second.
+_SURE, _SUREST = 4.0, 8.0
 IN_TIME = 6.0
 """The evidence that it takes for one picture to be judged differently from the next."""
 VIEW_SECONDS = 0.5
@@ -113,7 +114,8 @@ def weigh(evidence: Sequence[float | None], ties: Sequence[Tie]) -> list[float |
         messages = (messages + told) / 2
         belief = own + np.bincount(receivers, messages, len(own))
     voices = np.sqrt(1 + np.bincount(receivers, limits, len(own)) / _SURE)
-    return [None if each is None else float(b) for each, b in zip(evidence, belief / voices, strict=True)]
+    odds = np.sign(belief) * np.sqrt(np.abs(belief) * _SURE / voices)
+    return [None if before is None else float(after) for before, after in zip(evidence, odds, strict=True)]
 
 
 def follow(held: float | None, evidence: float | None, seconds: float) -> float | None:
@@ -131,7 +133,7 @@ def is_grey(thumbnail: np.ndarray) -> bool:
 
 
 def _discounted(evidence: float) -> float:
-    return evidence * abs(evidence) / (abs(evidence) + _SURE)
+    return math.copysign(min(abs(evidence), _SUREST) ** 2 / _SURE, evidence)
 
 
 def _verdict(

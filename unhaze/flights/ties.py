@@ -14,9 +14,9 @@ from unhaze.flights.links import Links, nearest, shared_ground
 # Each is the evidence that it takes for two such frames to be judged differently.
 _SAME_AIR = 2 * IN_TIME  # they show the same ground at the same contrast
 _IN_ORDER = 0.7 * IN_TIME  # only their names and sizes say that one follows the other
-_LOOSE = 0.15 * IN_TIME  # they are near each other, but the air has had time to change, or is seen to have
+_LOOSE = IN_TIME / 24  # they are near each other, but the air has had time to change, or is seen to have
 
-_LONGEST_PAUSE_SECONDS = 120
+_LONGEST_PAUSE_SECONDS, _LONGEST_RETURN_SECONDS = 120, 900
 _SAME_CONTRAST, _OTHER_CONTRAST = 0.12, 0.3  # as logarithms of a ratio
 _NEAREST = 2
 
@@ -28,7 +28,9 @@ def find_ties(frames: Sequence[FrameEstimate], links: Links) -> list[Tie]:
     if all(frame.evidence is not None for frame in frames):
         taken = [0] * len(frames)
         for first, second in zip(*(each.tolist() for each in nearest(frames)), strict=True):
-            if second - first > 1 and taken[second] < _NEAREST:
+            if second - first < 2 or taken[second] == _NEAREST:
+                continue
+            if (_seconds_between(frames[first], frames[second]) or 0) <= _LONGEST_RETURN_SECONDS:
                 ties[first, second], taken[second] = _LOOSE, taken[second] + 1
         for number, pair in enumerate(pairwise(frames)):
             ties[number, number + 1] = _in_time(*pair)
@@ -44,12 +46,18 @@ def find_ties(frames: Sequence[FrameEstimate], links: Links) -> list[Tie]:
 
 
 def _in_time(first: FrameEstimate, second: FrameEstimate) -> float:
+    if (seconds := _seconds_between(first, second)) is None:
+        return _IN_ORDER
+    return IN_TIME if seconds <= _LONGEST_PAUSE_SECONDS else _LOOSE
+
+
+def _seconds_between(first: FrameEstimate, second: FrameEstimate) -> float | None:
     with suppress(ValueError):
         start, end = (
             datetime.strptime(each.capture.time[:19], "%Y:%m:%d %H:%M:%S") for each in (first, second)
         )
-        return IN_TIME if (end - start).total_seconds() <= _LONGEST_PAUSE_SECONDS else _LOOSE
-    return _IN_ORDER
+        return (end - start).total_seconds()
+    return None
 
 
 def _change_of_contrast(first: FrameEstimate, second: FrameEstimate, mapping: np.ndarray) -> float:
