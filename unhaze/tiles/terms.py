@@ -12,8 +12,8 @@ from unhaze.core.report import Reason
 from unhaze.core.verdict import Verdict
 from unhaze.pixels.levels import Levels
 
-# A field is held level over the outer half of its outermost cells. That must be too little to show as a seam.
-_FINER, _LARGEST_GRID = 8, 1024
+# Resampling rounds off the corners of a field, and holds it level at its edges. Neither may show as a seam.
+_FINER, _LARGEST_GRID = 16, 1024
 
 
 @dataclass(frozen=True, eq=False)
