@@ -22,7 +22,7 @@ from unhaze.storage import (
     split_s3,
 )
 from unhaze.storage.guard import guard_sources, guard_spellings, guard_trees, nested
-from unhaze.storage.names import is_name
+from unhaze.storage.names import is_local_name
 from unhaze.storage.stale_sidecars import is_overviews, sidecar_names
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
@@ -62,10 +62,13 @@ def make_plan(src: str, dst: str) -> Plan:
         if not location or (_URL.match(location) and not is_s3(location)):
             raise InvalidPathError(f"{location!r} is neither a path nor an s3:// URL")
     make = _plan_tree if not _is_file(src) else _plan_vrt if is_vrt(src) else _plan_file
-    plan = make(src, dst)
-    plan.destination.check()
-    if isinstance(plan.destination, LocalStorage):
-        _guard(plan, plan.destination.root)
+    try:
+        plan = make(src, dst)
+        plan.destination.check()
+        if isinstance(plan.destination, LocalStorage):
+            _guard(plan, plan.destination.root)
+    except OSError as error:  # on Windows even resolving a path can fail, as on a locked drive
+        raise InvalidPathError(f"{error.filename or dst} cannot be reached: {error.strerror}") from error
     return plan
 
 
@@ -157,6 +160,7 @@ def _guard(plan: Plan, destination: Path) -> None:
         if plan.is_tree:
             folders = [root, *(root / name for name in plan.folders)]
             guard_trees(root, destination, sources)
-    names = [name for name in outputs.values() if is_name(name)]  # any other key of S3's fails by itself
+    # Any other name fails by itself, later. On Windows, NUL.jpg here and NUL.jpg there would be one device.
+    names = list(filter(is_local_name, outputs.values()))
     guard_sources(sources, (destination / name for name in names), folders)
     guard_spellings(destination, names)

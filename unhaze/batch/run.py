@@ -246,8 +246,8 @@ def _prepare_folders(plan: Plan) -> None:
         return
     root = plan.destination.root
     for folder in plan.folders:
-        with suppress(OSError):  # its files will fail by name
-            (root / folder).mkdir(parents=True, exist_ok=True)
+        with suppress(OSError, InvalidNameError):  # its files will fail by name
+            plan.destination.path(folder).mkdir(parents=True, exist_ok=True)
     for folder in {folder_of(entry.name) for entry in plan.files}:
         with suppress(InvalidNameError):
             sweep_folder(plan.destination.path(folder) if folder else root)

@@ -1,6 +1,7 @@
 """Rules for file names and S3 URLs. A name is a relative path with forward slashes."""
 
 import re
+import sys
 
 from unhaze.storage.errors import InvalidNameError
 
@@ -45,6 +46,11 @@ def check_windows_name(name: str) -> str:
     if _NOT_ON_WINDOWS.search(name):
         raise InvalidNameError(f"{name!r} cannot be a file's name on Windows")
     return name
+
+
+def is_local_name(name: str) -> bool:
+    """Whether a file in a folder on this system can have it."""
+    return is_name(name) and not (sys.platform == "win32" and _NOT_ON_WINDOWS.search(name))
 
 
 def long_windows_path(path: str) -> str:
