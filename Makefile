@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# Some of the pinned versions have no wheels for Macs.
+PINS := $(if $(filter Darwin,$(shell uname -s)),,--constraint constraints.txt)
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check $(PINS)
 
 # Where a network namespace can be made, tests get one with loopback only: nothing they start can reach out.
 OFFLINE := $(shell unshare -n ip link set lo up 2>/dev/null && \
@@ -32,9 +34,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/plain: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) .
+	$(INSTALL) --only-binary :all: --editable .
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(INSTALL) --prefer-binary --editable '.[dev]'
 	touch $@ .venv/plain

@@ -6,7 +6,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libexpat1 tini \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=type=bind,target=/src \
-    pip install --no-cache-dir --constraint /src/constraints.txt "/src[postgres,video]"
+    pip install --no-cache-dir --only-binary :all: --constraint /src/constraints.txt "/src[postgres,video]"
 # Compiled now, the pixel loops need not be at each start.
 RUN python -m unhaze.pixels
 RUN useradd --uid 10001 --user-group --create-home unhaze && install -d -o unhaze -g unhaze /data

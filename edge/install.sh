@@ -6,16 +6,14 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 home=$(realpath -m "${1:?give the folder to install into, such as /opt/unhaze}")
 
 "${PYTHON:-python3}" -m venv "$home"
-# With cores switched off by a power mode, later ARM builds of ONNX Runtime abort on import:
-# github.com/microsoft/onnxruntime/issues/24221. That release needs NumPy 1, as most Jetson GPU wheels do.
-arm='platform_machine == "aarch64" and python_version < "3.13"'
-"$home/bin/pip" install --no-cache-dir "${checkout}[video]" "onnxruntime<1.19; $arm" "numpy<2; $arm"
+install() { "$home/bin/pip" install --no-cache-dir --only-binary :all: --constraint "$checkout/edge/constraints.txt" "$@"; }
+install "${checkout}[video]"
 
 set -- "$checkout"/edge/wheels/*.whl
 if [ -e "$1" ]; then
     # The two builds unpack into one folder, so neither may be there when the other comes.
     "$home/bin/pip" uninstall --yes onnxruntime onnxruntime-gpu
-    "$home/bin/pip" install --no-cache-dir "$@" "numpy<2; $arm"
+    install "$@"
 fi
 
 cd "$home" # not the checkout, which Python would import in place of the install

@@ -7,7 +7,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 # Not in a venv: KubeRay may start `ray` from a login shell, which resets PATH.
 RUN --mount=type=bind,target=/src \
-    pip install --no-cache-dir --constraint /src/constraints.txt "/src[ray,video]"
+    pip install --no-cache-dir --only-binary :all: --constraint /src/constraints.txt "/src[ray,video]"
 # Compiled now, the pixel loops need not be at each start.
 RUN python -m unhaze.pixels
 # Without this file Ray asks the clouds' metadata addresses where it is, even with its statistics off.
