@@ -13,8 +13,10 @@ from unhaze.formats.jpeg import segments as jpeg_segments
 
 SAMPLES = Path(__file__).resolve().parents[1] / "samples"
 CAMERA_SIZES: dict[float, tuple[int, int]] = {
+    0.08: (320, 240),
     1: (1224, 816),
     9: (4000, 2250),
+    12: (4056, 3040),
     20: (5472, 3648),
     50: (8192, 6144),
 }
@@ -65,6 +67,14 @@ def codec_round_trip(data: bytes, change: Callable[[np.ndarray], np.ndarray] = n
 def codec_floor(data: bytes, repeats: int = 5) -> float:
     """The median seconds that one core takes to decode and encode a JPEG in memory, changing nothing."""
     return float(np.median([seconds(lambda: codec_round_trip(data)) for _ in range(repeats)]))
+
+
+def processor_name() -> str:
+    """The CPU, with its widest vector instructions. Linux only."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    vectors = next((name for name in ("avx512f", "avx2") if name in facts.get("flags", "")), "no AVX2")
+    return f"{facts.get('model name')}, family {facts.get('cpu family')}, {vectors}"
 
 
 def seconds(action: Callable[[], object]) -> float:
