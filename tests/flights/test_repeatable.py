@@ -1,5 +1,6 @@
 """A flight comes out the same through a run, a resumed run and a job on any number of runners."""
 
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -9,7 +10,9 @@ from tests.support.jobs import current, finished, results, submit
 from tests.support.runs import read_tree, write_tree
 from unhaze.batch.budget import PixelBudget
 from unhaze.batch.estimates import EstimateTask, estimate_file
+from unhaze.batch.flight_task import FlightTask
 from unhaze.batch.folder import dehaze_folder
+from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
 from unhaze.flights import first_pass
 from unhaze.flights.decision import Decision
@@ -140,3 +143,22 @@ def test_a_frame_that_is_mended_and_retried_is_steadied_with_the_rest(files, deh
         store.inputs(job).write("frame_4.jpeg", files["frame_4.jpeg"])
         assert finished(store, store.retry("ann", job.id)).status == "succeeded"
     assert store.outputs(job).read("frame_4.jpeg") == dehaze(files)[0]["frame_4.jpeg"]
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_jobs_flights_are_steadied_side_by_side_by_its_processor(files, dehaze, dehazer, store, crashes):
+    class Processor(LocalProcessor):
+        def process(self, task, **how):
+            if isinstance(task, FlightTask):
+                both.wait(30)
+                if crashes:
+                    return FileResult(task.name, "failed", "crashed")
+            return super().process(task, **how)
+
+    both = threading.Barrier(2)
+    flights = {f"{folder}/{name}": data for folder in "ab" for name, data in files.items()}
+    job = submit(store, flights, options=dehazer.pin(Options()))
+    with Runner(store, Processor(dehazer)):
+        assert finished(store, job).status == "succeeded"
+    assert not both.broken
+    assert read_tree(store.outputs(job).root) == dehaze(flights)[0]

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from tests.support.jobs import OPTIONS, complete, current, submit
 from tests.support.servers import wait_for
 from unhaze.batch.estimates import EstimateResult
+from unhaze.core.file_result import FileResult
 from unhaze.storage import Entry, StorageUnavailableError, open_storage
 from unhaze_workers.jobs import JobQueue, JobRequest, JobStore
 from unhaze_workers.jobs.schema import items
@@ -136,3 +137,24 @@ def test_a_sidecar_is_not_forgotten_when_its_raster_ends_on_a_gateway_that_sets_
     assert queue.claim() is None
     queue.recover()
     assert queue.claim().name == "0.jpg.aux.xml"
+
+
+def test_files_are_claimed_and_finished_together(store, queue):
+    ours, theirs = submit(store, 5), submit(store, 1, owner="bob")
+    leases = queue.claim_some(4) + queue.claim_some(4)
+    assert [(each.job.id, each.position) for each in leases] == [(ours.id, n) for n in range(4)] + [
+        (theirs.id, 0)
+    ]
+    queue.release(leases[1])
+    statuses = ["dehazed", "dehazed", "failed", "copied", "dehazed"]
+    done = [(lease, FileResult(lease.name, status)) for lease, status in zip(leases, statuses, strict=True)]
+    done[3] = leases[3], EstimateResult(leases[3].name, None)
+    assert queue.complete_all(done) == [True, False, True, True, True]
+    assert queue.complete_all(done) == [False] * 5
+    job = current(store, ours)
+    assert (job.done, job.failed, job.to_survey, current(store, theirs).status) == (1, 1, 2, "succeeded")
+    assert [(each.position, each.to_survey) for each in queue.claim_some(9)] == [
+        (1, True),
+        (3, False),
+        (4, True),
+    ]

@@ -17,7 +17,7 @@ import pytest
 
 from tests.release.examples import PAGES, ROOT, examples_of, parse_unhaze_line
 from tests.support.gateway import Gateway, environment
-from tests.support.mosaics import write_tiff
+from tests.support.mosaics import cut, write_tiff, write_tiles
 from tests.support.pictures import hazy_jpeg, hazy_picture
 from tests.support.publishing import Published, write_version
 from tests.support.runs import frames, write_tree
@@ -104,6 +104,7 @@ def reader(page, tmp_path, gateway, minio, bucket):
         write_tree(folder / name, frames(3))
     write_tree(folder, dict.fromkeys(("DJI_0001.JPG", "hazy.jpg", "photo.jpg"), hazy_jpeg()))
     write_tiff(folder / "ortho.tif", picture)
+    write_tiles(folder / "tiles", picture, cut(picture.shape, 1, 2))
     write_tiff(folder / "rgbn.tif", np.dstack([picture, picture[..., 0]]), photometric="minisblack")
     write_video(folder / "DJI_0001.MP4", [picture] * 3)
     write_tree(f"{reader.s3}/flights/north", frames(3))

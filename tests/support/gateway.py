@@ -67,10 +67,6 @@ class Gateway(Server):
         trust = ssl.create_default_context(cafile=certificate) if certificate else False
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=trust)
 
-    @property
-    def pid(self):
-        return self._process.pid
-
     def client(self, api_key=None):
         return Client(self.url, api_key)
 

@@ -45,6 +45,10 @@ class Server:
         self.folder = Path(tempfile.mkdtemp(prefix=f"unhaze-{type(self).__name__.lower()}-"))
         self._process = None
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def start(self):
         log = self.folder / "log"
         with log.open("ab") as output:

@@ -12,15 +12,12 @@ HAZY = hazy_picture(128, 96)
 
 
 class Scripted:
-    """A network that gives these offsets in turn, whatever it sees."""
+    """A network that gives its `offset`, whatever it sees."""
 
-    provider = "cpu"
-
-    def __init__(self, offsets):
-        self._offsets = iter(offsets)
+    provider, offset, calls = "cpu", 0, 0
 
     def run(self, thumbnails):
-        offset = next(self._offsets) / 255
+        offset, self.calls = self.offset / 255, self.calls + 1
         return {"gain": np.ones((1, 3, 8, 8), "f4"), "offset": np.full((1, 3, 8, 8), offset, "f4")}
 
 
@@ -29,17 +26,23 @@ def follow(fixed_repository):
     """The change in each frame's brightness, in levels."""
 
     def run(frames, offsets, rate=30):
-        smoother = FrameSmoother(
-            Dehazer(fixed_repository, open_runtime=lambda _: Scripted(offsets)).estimator()
-        )
+        smoother = FrameSmoother(Dehazer(fixed_repository, open_runtime=lambda _: run.network).estimator())
         changes = []
         for number, frame in enumerate(frames):
+            run.network.offset = offsets[number]
             pixels = frame / np.float32(255)
             smoother.process(pixels, number / rate)
             changes.append(255 * pixels.mean() - frame.mean())
         return np.array(changes)
 
+    run.network = Scripted()
     return run
+
+
+@pytest.mark.parametrize(("rate", "calls"), [(5, 5), (30, 10), (60, 10)])
+def test_the_model_is_asked_at_most_ten_times_a_second(follow, rate, calls):
+    follow([HAZY] * rate, [-20] * rate, rate)
+    assert follow.network.calls == calls
 
 
 def test_a_jittery_estimate_is_steadied(follow):

@@ -140,19 +140,23 @@ def test_a_process_that_dies_before_it_reaches_the_file_blames_no_file(tmp_path,
         LocalProcessor(fixed_dehazer).process(task, alone=True)
 
 
-@pytest.mark.parametrize("isolated", [False, True], ids=["in-process", "isolated"])
-def test_endless_files_let_another_owner_in_and_stop_with_their_job(store, fixed_dehazer, isolated):
+@pytest.mark.parametrize("how", ["in-process", "isolated", "read as tiles"])
+def test_endless_files_let_another_owner_in_and_stop_with_their_job(store, fixed_dehazer, how):
     class Processor(LocalProcessor):
         def process(self, task, *, alone, attempt):
             is_long = isinstance(task, FileTask) and task.name.endswith(".tif")
-            return super().process(task, alone=isolated and is_long, attempt=attempt)
+            return super().process(task, alone=how == "isolated" and is_long, attempt=attempt)
 
     def hog():
-        job = submit(store, {f"{number}.tif": endless_tiff() for number in range(3)})
-        wait_for(lambda: budget.waiting and any(store.outputs(job).root.glob(".unhaze-*.part")), 60)
+        job = submit(
+            store, {f"{number}.tif": endless_tiff() for number in range(3)}, independent=not as_tiles
+        )
+        wait_for(
+            lambda: budget.waiting and (as_tiles or any(store.outputs(job).root.glob(".unhaze-*.part"))), 60
+        )
         return job
 
-    budget = PixelBudget(slots=1)
+    budget, as_tiles = PixelBudget(slots=1), how == "read as tiles"
     with Runner(store, Processor(fixed_dehazer, budget), lease_seconds=3):
         job = hog()
         assert finished(store, submit(store, frames(2), owner="bob")).status == "succeeded"

@@ -3,13 +3,14 @@
 from unhaze.batch.budget import Attempt, PixelBudget
 from unhaze.batch.estimates import EstimateResult, EstimateTask, estimate_file
 from unhaze.batch.file_task import FileTask, produce_output
+from unhaze.batch.flight_task import FlightResult, FlightTask, settle_flight
 from unhaze.batch.mosaics import MosaicResult, MosaicTask, estimate_mosaic
 from unhaze.batch.watchdog import watch
 from unhaze.core.file_result import FileResult
 from unhaze.pipeline import Dehazer
 
-Task = EstimateTask | MosaicTask | FileTask
-TaskResult = EstimateResult | MosaicResult | FileResult
+Task = EstimateTask | MosaicTask | FlightTask | FileTask
+TaskResult = EstimateResult | MosaicResult | FlightResult | FileResult
 """A FileResult ends the file, whichever task it answers."""
 
 
@@ -24,6 +25,8 @@ def perform(task: Task, dehazer: Dehazer, budget: PixelBudget, attempt: Attempt)
             return estimate_file(task, dehazer, budget)
         if isinstance(task, MosaicTask):
             return estimate_mosaic(task, dehazer, budget)
+        if isinstance(task, FlightTask):
+            return settle_flight(task, budget)
         return produce_output(task, dehazer, budget)
 
     return watch(task.name, work, budget, attempt)

@@ -26,7 +26,7 @@ IN_TIME = 6.0
 """The evidence that it takes for one picture to be judged differently from the next."""
 VIEW_SECONDS = 0.5
 """Frames of a video that are this far apart count as separate evidence."""
-_ROUNDS = 200
+_ROUNDS, _SETTLED = 200, 1e-6
 
 Tie = tuple[int, int, float]
 
@@ -111,6 +111,8 @@ def weigh(evidence: Sequence[float | None], ties: Sequence[Tie]) -> list[float |
     for _ in range(_ROUNDS if len(ties) else 0):
         # What one tells another leaves out what it has heard from that other.
         told = (belief[senders] - np.roll(messages, len(ties))).clip(-limits, limits)
+        if np.abs(told - messages).max() < _SETTLED:
+            break
         messages = (messages + told) / 2
         belief = own + np.bincount(receivers, messages, len(own))
     voices = np.sqrt(1 + np.bincount(receivers, limits, len(own)) / _SURE)

@@ -79,6 +79,8 @@ class ModelRepository:
 
     def resolve(self, name: str, version: int | None = None) -> Model:
         """That version of a model, or its highest. Raises UnknownModelError, or ModelError for a bad card."""
+        if version and (known := self._models.get((name, version))) and known.network.exists():
+            return known
         versions = self.versions(name)
         if not versions:
             if names := self.names():

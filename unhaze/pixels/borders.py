@@ -18,6 +18,8 @@ def find_collars(pixels: np.ndarray, samples: Samples) -> tuple[float, ...]:
     edges = [_some(edge, colours) for edge in (pixels[-1], pixels[0], pixels[:, 0], pixels[:, -1])]
 
     def runs_along(edge: np.ndarray, value: float) -> bool:
+        if not edge.min() - tolerance <= value <= edge.max() + tolerance and not np.isnan(edge).any():
+            return False
         others = np.flatnonzero(np.abs(edge - value).max(axis=1) > tolerance)
         return np.diff([-1, *others, len(edge)]).max() - 1 >= max(_SHORTEST_COLLAR * len(edge), 4)
 
@@ -48,9 +50,11 @@ def find_inside(pixels: np.ndarray, samples: Samples) -> tuple[float, float, flo
 
 def _bar(rows: np.ndarray, colours: tuple[int, ...], lossy: bool) -> int:
     """How many of the first rows are of one colour, and end in a straight step. A blank sky does not."""
-    first = _some(rows[0], colours)
+    first, flat = _some(rows[0], colours), _FLAT if lossy else 0
+    # Halves that differ this much cannot both be near any one colour, which spares most pictures the median.
+    if np.abs(first - np.roll(first, len(first) // 2, axis=0)).mean() > 2 * flat:
+        return 0
     colour = np.median(first, axis=0)
-    flat = _FLAT if lossy else 0
     if not np.abs(first - colour).mean() <= flat:
         return 0
     away = np.abs(_some(rows, colours) - colour).max(axis=2)

@@ -78,6 +78,9 @@ class LocalStorage(Storage):
     def find(self, names: Sequence[str]) -> Sequence[Entry]:
         found = []
         for name in names:
+            # Most of a picture's possible sidecars are absent, and a Path costs more than the look.
+            if sys.platform != "win32" and not os.path.lexists(f"{self.location}/{name}"):
+                continue
             with suppress(InvalidNameError):  # too long to exist
                 if (entry := self.stat(name)) and self.path(name).is_file():
                     found.append(entry)

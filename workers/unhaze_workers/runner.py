@@ -12,7 +12,7 @@ from functools import partial
 from typing import cast
 
 from unhaze.batch.budget import Attempt, StoppedError
-from unhaze.batch.estimates import EstimateResult, EstimateTask
+from unhaze.batch.estimates import EstimateTask
 from unhaze.batch.file_task import FileTask
 from unhaze.batch.watchdog import start_daemon
 from unhaze.core.background import BackgroundLoop
@@ -22,7 +22,9 @@ from unhaze.errors import TemporaryError, UnhazeError
 from unhaze_workers.jobs import DatabaseUnavailableError, Job, JobQueue, JobStore, Lease, Stage, job_steps
 from unhaze_workers.jobs.errors import JobNotFoundError
 from unhaze_workers.jobs.queue import LEASE_SECONDS
+from unhaze_workers.jobs.recording import Outcome
 from unhaze_workers.processors import Processor
+from unhaze_workers.together import Together
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +33,6 @@ RENEWALS_PER_LEASE = 5
 EXPIRY_CHECK_SECONDS = 60.0
 # When every file in hand has taken this long, an owner who has none in hand need not wait for one to end.
 LONG_FILE_SECONDS = 1.0
-
-Outcome = EstimateResult | FileResult
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class Runner:
     ) -> None:
         self._store, self._processor, self._on_file = store, processor, on_file
         self._queue = JobQueue(store.database, lease_seconds, self._wake)
-        self._in_hand: dict[str, _InHand] = {}
+        self._in_hand: dict[tuple[str, int], _InHand] = {}
+        self._claim, self._complete = Together(self._claim_for), Together(self._queue.complete_all)
         self._extras: list[Future[None]] = []
         self._stopped = threading.Event()
         self._last_complaint = -math.inf
@@ -157,9 +158,18 @@ class Runner:
             self._wake()
 
     def _process_next(self) -> bool:
-        if lease := self._queue.claim():
+        if lease := self._claim(None):
             self._see_through(self._take(lease))
         return lease is not None
+
+    def _claim_for(self, threads: list[None]) -> list[Lease | None]:
+        leases: list[Lease | None] = [*self._queue.claim_some(len(threads))]
+        with suppress(DatabaseUnavailableError):  # those in hand must still be seen through
+            while 0 < len(leases) < len(threads) and (
+                more := self._queue.claim_some(len(threads) - len(leases))
+            ):
+                leases += more
+        return leases + threads[len(leases) :]
 
     def _admit_another_owner(self) -> None:
         """While long files fill the threads, each other owner gets a thread more, for one file at a time."""
@@ -181,7 +191,7 @@ class Runner:
             self._extras = [extra, *(each for each in self._extras if not each.done())]
 
     def _take(self, lease: Lease) -> _InHand:
-        self._in_hand[lease.token] = file = _InHand(lease, Attempt(lease.job.owner))
+        self._in_hand[lease.token, lease.position] = file = _InHand(lease, Attempt(lease.job.owner))
         return file
 
     def _see_through(self, file: _InHand) -> None:
@@ -189,7 +199,7 @@ class Runner:
             outcome = self._process(file.lease, file.attempt)
             retry(partial(self._record, file.lease, outcome), math.inf, self._stopped)
         finally:
-            del self._in_hand[file.lease.token]
+            del self._in_hand[file.lease.token, file.lease.position]
 
     def _process(self, lease: Lease, attempt: Attempt) -> Outcome | UnhazeError | None:
         """The file's estimate or result, or an error that is not its fault, or None if it was stopped."""
@@ -218,7 +228,7 @@ class Runner:
         """Raises DatabaseUnavailableError, and must then be called again."""
         if outcome is None or isinstance(outcome, UnhazeError):
             self._queue.release(lease, outcome)
-        elif self._queue.complete(lease, outcome) and isinstance(outcome, FileResult):
+        elif self._complete((lease, outcome)) and isinstance(outcome, FileResult):
             if outcome.status == "failed":
                 log.warning(
                     "file failed", extra={"job": lease.job.id, "file": lease.name, "code": outcome.code}

@@ -18,7 +18,7 @@ from unhaze.pixels.kernels import correct, resize
 _EMBEDDED = re.compile(rb"\xff\xd8\xff[\xc0\xc4\xdb\xe0-\xef\xfe]")
 _MOST_TRIED = 24
 _CELLS = 8
-_ALIKE = 12 / 255
+_SAME, _ALIKE = 1.5 / 255, 12 / 255
 _QUALITIES = (85, 72, 55, 35, 15, 2)
 
 
@@ -49,9 +49,10 @@ class Previews:
             return float(np.abs(resize(part[::step, ::step], _CELLS, _CELLS) / 255 - sketch).mean())
 
         turned = [np.rot90(pixels, turns) for turns in range(4)]
-        part = min([*map(self._between_bars, turned), *turned], key=difference)
-        if difference(part) > _ALIKE:
-            return False
+        if difference(part := self._between_bars(pixels)) > _SAME:
+            part = min([*map(self._between_bars, turned), *turned], key=difference)
+            if difference(part) > _ALIKE:
+                return False
         corrected = np.ascontiguousarray(part)
         correct(corrected, self._field)
         part[:] = corrected

@@ -10,7 +10,8 @@ from unhaze_workers.jobs.errors import (
     TooManyFilesError,
     WebhookNotAllowedError,
 )
-from unhaze_workers.jobs.queue import JobQueue, Lease
+from unhaze_workers.jobs.leases import Lease
+from unhaze_workers.jobs.queue import JobQueue
 from unhaze_workers.jobs.records import ITEM_STATUSES, Item, Job, JobRequest, Page, QueueStats, Stage, Status
 from unhaze_workers.jobs.room import RoomLimits
 from unhaze_workers.jobs.store import JobStore

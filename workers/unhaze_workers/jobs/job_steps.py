@@ -13,7 +13,7 @@ from unhaze_workers.jobs import transitions
 from unhaze_workers.jobs.errors import DiskFullError, TooManyFilesError
 from unhaze_workers.jobs.records import Job, Stage
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
-from unhaze_workers.jobs.steadying import steady_next_folder
+from unhaze_workers.jobs.steadying import steady_next_flights
 from unhaze_workers.jobs.store import JobStore
 from unhaze_workers.processors import Processor
 
@@ -62,7 +62,7 @@ def _take_step(
     if row is not None and row.stage == "listing":
         _list_page(store, Job.from_row(row), row.listed_to)
     elif row is not None and row.stage == "steadying":
-        steady_next_folder(store.database, Job.from_row(row), lease_seconds, processor)
+        steady_next_flights(store.database, Job.from_row(row), lease_seconds, processor)
     elif row is not None:
         _purge(store, row.id, row.total)
     return True

@@ -1,27 +1,27 @@
 """Hands out files under leases. A lease that is not renewed runs out, and another runner takes the file."""
 
 import secrets
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from unhaze.batch.estimates import EstimateResult, Steadied
-from unhaze.core.file_result import FileResult
+from unhaze.batch.estimates import Steadied
+from unhaze.batch.names import folder_of
 from unhaze.core.retry import backoff
 from unhaze.errors import UnhazeError
-from unhaze.tiles.tile import MANY, Tile
-from unhaze_workers.jobs import transitions
+from unhaze.tiles.tile import MANY
+from unhaze_workers.jobs import recording, transitions
 from unhaze_workers.jobs.database import Database
-from unhaze_workers.jobs.records import ESTIMATED, UNFINISHED, Job
+from unhaze_workers.jobs.leases import LOCK_JOB, UNLEASED, UPDATE_HELD, Lease
+from unhaze_workers.jobs.recording import Done, Outcome
+from unhaze_workers.jobs.records import UNFINISHED, Job
 from unhaze_workers.jobs.schema import NOW, frames, items, jobs
 
 LEASE_SECONDS = 10.0
 PAUSE_SECONDS = 1.0
 MAX_DELAY_SECONDS = 30
 
-_UNLEASED = {"lease": None, "lease_until": None}
 _raster = items.alias("raster")
 _RASTER_IS_PENDING = sa.exists().where(
     _raster.c.job_id == items.c.job_id,
@@ -52,10 +52,15 @@ _SERVE_JOB = (
     .values(status="running", served_at=NOW, started_at=sa.func.coalesce(jobs.c.started_at, NOW))
     .returning(jobs)
 )
-_FIRST_READY = sa.select(items.c.position).where(_IN_THIS_JOB, _READY).order_by(items.c.position).limit(1)
-_LEASE_ITEM = (
+_FIRST_READY = (
+    sa.select(items.c.position)
+    .where(_IN_THIS_JOB, _READY)
+    .order_by(items.c.position)
+    .limit(sa.bindparam("count"))
+)
+_LEASE_ITEMS = (
     items.update()
-    .where(_IN_THIS_JOB, items.c.position == _FIRST_READY.correlate(None).scalar_subquery())
+    .where(_IN_THIS_JOB, items.c.position.in_(_FIRST_READY.correlate(None)))
     .where(~_RASTER_IS_PENDING)
     .values(status="running", lease=sa.bindparam("token"), lease_until=NOW + sa.bindparam("seconds"))
     .returning(items.c.position, items.c.name, items.c.suspect, items.c.deferrals, items.c.to_survey)
@@ -64,9 +69,6 @@ _LEASE_ITEM = (
 _SET_SIDECARS_ASIDE = (
     items.update().where(_IN_THIS_JOB, _IN_LINE, _RASTER_IS_PENDING).values(awaits_raster=True)
 )
-_PUT_SIDECARS_BACK = (
-    items.update().where(_IN_THIS_JOB, items.c.follows == sa.bindparam("raster")).values(awaits_raster=False)
-)
 # During an upgrade, a raster may be ended by a gateway that sets nothing aside, and so puts nothing back.
 _STRANDED_JOBS = sa.select(jobs.c.id).where(
     jobs.c.status.in_(UNFINISHED),
@@ -74,47 +76,15 @@ _STRANDED_JOBS = sa.select(jobs.c.id).where(
     ~sa.exists().where(items.c.job_id == jobs.c.id, _IN_LINE),
     ~sa.exists().where(items.c.job_id == jobs.c.id, items.c.status == "running"),
 )
-_THIS_FRAME = (frames.c.job_id == sa.bindparam("job"), frames.c.position == sa.bindparam("at"))
-_STEADIED = sa.select(frames.c.fingerprint, frames.c.flight, frames.c.field).where(
-    *_THIS_FRAME, frames.c.flight.is_not(None)
+_STEADIED = sa.select(frames.c.position, frames.c.fingerprint, frames.c.flight, frames.c.field).where(
+    frames.c.job_id == sa.bindparam("job"),
+    frames.c.position.in_(sa.bindparam("places", expanding=True)),
+    frames.c.flight.is_not(None),
 )
-_beside = frames.alias("beside")
-_IN_ITS_FOLDER = sa.and_(_beside.c.job_id == frames.c.job_id, _beside.c.folder == frames.c.folder)
-_SOME_BESIDE = sa.select(_beside.c.position).join(frames, _IN_ITS_FOLDER).where(*_THIS_FRAME).limit(MANY + 1)
-_AMONG = sa.select(sa.func.count()).select_from(_SOME_BESIDE.subquery())
-_RECORD_FRAME = frames.update().where(*_THIS_FRAME)
-_LOCK_JOB = sa.select(jobs.c.finished_at).where(_THIS_JOB).with_for_update()
-_UPDATE_HELD = items.update().where(
-    _IN_THIS_JOB, items.c.position == sa.bindparam("at"), items.c.lease == sa.bindparam("token")
+_IN_FOLDER = frames.c.job_id == sa.bindparam("job"), frames.c.folder == sa.bindparam("folder")
+_AMONG = sa.select(sa.func.count()).select_from(
+    sa.select(frames.c.position).where(*_IN_FOLDER).limit(MANY + 1).subquery()
 )
-_COUNT = (
-    jobs.update()
-    .where(_THIS_JOB)
-    .values(done=jobs.c.done + sa.bindparam("good"), failed=jobs.c.failed + sa.bindparam("bad"))
-    .values(to_survey=jobs.c.to_survey - sa.bindparam("estimated"))
-    .values({name: jobs.c[name] + sa.bindparam(f"is_{name}") for name in ("hazy", "clear", "doubtful")})
-    .returning(jobs)
-)
-
-
-@dataclass(frozen=True)
-class Lease:
-    """The right to estimate or write one file. `suspect` means that it was in a process that died."""
-
-    token: str
-    job: Job
-    position: int
-    name: str
-    suspect: bool
-    deferrals: int
-    to_survey: bool
-    steadied: Steadied | None
-    among: int = 1
-    """As in an EstimateTask."""
-
-    @property
-    def key(self) -> dict[str, Any]:
-        return {"job": self.job.id, "at": self.position, "token": self.token}
 
 
 class JobQueue:
@@ -131,35 +101,31 @@ class JobQueue:
 
     def claim(self) -> Lease | None:
         """Lease the file whose turn it is; None if none is ready."""
+        return next(iter(self.claim_some(1)), None)
+
+    def claim_some(self, most: int) -> list[Lease]:
+        """Lease the next files of the job whose turn it is; none if no file is ready."""
         while True:
             with self._database.read() as connection:
                 job_id = transitions.first_understood(connection, _NEXT_JOB)
             if job_id is None:
-                return None
+                return []
             token = secrets.token_hex(16)
             with self._database.write() as connection:
                 job = connection.execute(_SERVE_JOB, {"job": job_id}).first()
                 if job is None:
                     continue
-                terms = {"job": job_id, "token": token, "seconds": self.lease_seconds}
-                item = connection.execute(_LEASE_ITEM, terms).first()
-                if item is None and connection.execute(_SET_SIDECARS_ASIDE, {"job": job_id}).rowcount:
-                    item = connection.execute(_LEASE_ITEM, terms).first()
-                if item:
-                    place = {"job": job_id, "at": item.position}
-                    frame = None if item.to_survey else connection.execute(_STEADIED, place).first()
-                    steadied = Steadied(*frame) if frame else None
-                    lease = Lease(token, Job.from_row(job), steadied=steadied, **item._asdict())
-                    if not item.to_survey or lease.job.request.independent:
-                        return lease
-                    # The next page of a listing may bring the rest of its folder.
-                    least = 2 if job.stage == "listing" else 1
-                    return replace(lease, among=max(connection.scalar(_AMONG, place) or 0, least))
+                terms = {"job": job_id, "token": token, "seconds": self.lease_seconds, "count": most}
+                rows = connection.execute(_LEASE_ITEMS, terms).all()
+                if not rows and connection.execute(_SET_SIDECARS_ASIDE, {"job": job_id}).rowcount:
+                    rows = connection.execute(_LEASE_ITEMS, terms).all()
+                if rows:
+                    return _leases(connection, token, Job.from_row(job), sorted(rows))
 
     def renew(self, leases: Collection[Lease]) -> None:
         if leases:
             with self._database.write() as connection:
-                renewal = _UPDATE_HELD.values(lease_until=NOW + self.lease_seconds)
+                renewal = UPDATE_HELD.values(lease_until=NOW + self.lease_seconds)
                 connection.execute(renewal, [lease.key for lease in leases])
 
     def recover(self) -> int:
@@ -170,73 +136,44 @@ class JobQueue:
             stranded = connection.scalars(_STRANDED_JOBS).all()
         for job_id in stranded:
             with self._database.write() as connection:
-                connection.execute(_LOCK_JOB, {"job": job_id})
+                connection.execute(LOCK_JOB, {"job": job_id})
                 aside = items.update().where(items.c.job_id == job_id, items.c.awaits_raster)
                 connection.execute(aside.values(awaits_raster=False))
         count = 0
         for job_id in set(job_ids):
             with self._database.write() as connection:
-                connection.execute(_LOCK_JOB, {"job": job_id})
+                connection.execute(LOCK_JOB, {"job": job_id})
                 requeue = items.update().where(items.c.job_id == job_id, expired)
                 count += connection.execute(
-                    requeue.values(status="queued", suspect=True, **_UNLEASED)
+                    requeue.values(status="queued", suspect=True, **UNLEASED)
                 ).rowcount
         return count
 
-    def complete(self, lease: Lease, outcome: FileResult | EstimateResult) -> bool:
+    def complete(self, lease: Lease, outcome: Outcome) -> bool:
         """Record an estimate or a result, and move the job on after its last. False if the lease was lost."""
-        values: dict[str, Any]
-        frame: dict[str, Any] | None = None
-        if isinstance(outcome, FileResult):
-            values = {"status": outcome.status, "result": outcome.to_dict()}
-            counts = {"good": int(outcome.status != "failed"), "bad": int(outcome.status == "failed")}
-        else:
-            seen = outcome.estimate
-            tile = Tile.unpack(outcome.tile) if outcome.tile else None
-            waits = (seen or tile) and not lease.job.request.independent
-            values = {"status": ESTIMATED if waits else "queued", "suspect": False}
-            counts = {"good": 0, "bad": 0}
-            frame = {"capture": None, "fingerprint": None, "sighting": None, "flight": None, "field": None}
-            if seen:
-                frame |= {
-                    "capture": asdict(seen.capture),
-                    "fingerprint": seen.fingerprint,
-                    "sighting": seen.pack(),
-                }
-            elif tile:
-                frame |= {"fingerprint": tile.fingerprint, "sighting": outcome.tile}
-        with self._database.write() as connection:
-            connection.execute(_LOCK_JOB, {"job": lease.job.id})
-            if not connection.execute(
-                _UPDATE_HELD, lease.key | values | _UNLEASED | {"to_survey": False}
-            ).rowcount:
-                return False
-            if isinstance(outcome, FileResult):
-                connection.execute(_PUT_SIDECARS_BACK, {"job": lease.job.id, "raster": lease.name})
-            if frame:
-                connection.execute(_RECORD_FRAME, {"job": lease.job.id, "at": lease.position, **frame})
-            counts["estimated"] = int(lease.to_survey)
-            counts |= _findings(outcome)
-            job = Job.from_row(connection.execute(_COUNT, {"job": lease.job.id, **counts}).one())
-            if firsts := _firsts(job, outcome):
-                job = transitions.change(connection, job.id, **firsts)
-            if job.error_code and not job.finished:  # whatever it was waiting for is back
-                job = transitions.change(connection, job.id, **transitions.blame(None))
-            job = transitions.settle(connection, job)
-        if lease.to_survey and job.stage == "steadying":
-            self._on_steadying()
-        return True
+        return self.complete_all([(lease, outcome)])[0]
+
+    def complete_all(self, done: Sequence[Done]) -> list[bool]:
+        """`complete` for several files, in one transaction for each of their jobs."""
+        held: set[int] = set()
+        for job_id in {lease.job.id for lease, _ in done}:
+            with self._database.write() as connection:
+                job, leases = recording.record(connection, job_id, [d for d in done if d[0].job.id == job_id])
+            held.update(map(id, leases))
+            if job and job.stage == "steadying" and any(lease.to_survey for lease in leases):
+                self._on_steadying()
+        return [id(lease) in held for lease, _ in done]
 
     def release(self, lease: Lease, error: UnhazeError | None = None) -> None:
         """Give a file back without blame: at once or, after an outage that `error` describes, for later."""
-        values: dict[str, Any] = {"status": "queued", **_UNLEASED}
+        values: dict[str, Any] = {"status": "queued", **UNLEASED}
         if error:
             delay = backoff(lease.deferrals + 1, 1, MAX_DELAY_SECONDS)
             values |= {"deferrals": lease.deferrals + 1, "not_before": NOW + delay}
         with self._database.write() as connection:
-            finished_at = connection.scalar(_LOCK_JOB, {"job": lease.job.id})
+            finished_at = connection.scalar(LOCK_JOB, {"job": lease.job.id})
             if (
-                connection.execute(_UPDATE_HELD.values(values), lease.key).rowcount
+                connection.execute(UPDATE_HELD.values(values), lease.key).rowcount
                 and error
                 and not finished_at
             ):
@@ -245,21 +182,24 @@ class JobQueue:
                 transitions.change(connection, lease.job.id, **pause)
 
 
-def _findings(outcome: FileResult | EstimateResult) -> dict[str, int]:
-    """What a file adds to its job's verdict."""
-    result = outcome if isinstance(outcome, FileResult) else FileResult("", "skipped")
-    return {
-        "is_hazy": int(result.status == "dehazed"),
-        "is_clear": int(result.is_clear),
-        "is_doubtful": int(result.is_doubtful),
+def _leases(connection: sa.Connection, token: str, job: Job, rows: Sequence[Any]) -> list[Lease]:
+    steadied: dict[int, Steadied] = {}
+    if places := [row.position for row in rows if not row.to_survey]:
+        found = connection.execute(_STEADIED, {"job": job.id, "places": places})
+        steadied = {position: Steadied(*rest) for position, *rest in found}
+    # The next page of a listing may bring the rest of a folder.
+    least = 2 if job.stage == "listing" else 1
+    among = {
+        folder: max(connection.scalar(_AMONG, {"job": job.id, "folder": folder}) or 0, least)
+        for folder in {folder_of(row.name) for row in rows if row.to_survey and not job.request.independent}
     }
-
-
-def _firsts(job: Job, outcome: FileResult | EstimateResult) -> dict[str, str]:
-    """The job's cover or capture time, if this file comes before those that gave them."""
-    if isinstance(outcome, FileResult):
-        is_first = outcome.haze_level is not None and (job.cover is None or outcome.name < job.cover)
-        return {"cover": outcome.name} if is_first else {}
-    taken = outcome.estimate.capture.time if outcome.estimate else ""
-    # A camera whose clock was never set writes zeros or blanks.
-    return {"captured": taken} if "1" < taken < (job.captured or "3") else {}
+    return [
+        Lease(
+            token,
+            job,
+            **row._asdict(),
+            steadied=steadied.get(row.position),
+            among=among.get(folder_of(row.name), 1),
+        )
+        for row in rows
+    ]

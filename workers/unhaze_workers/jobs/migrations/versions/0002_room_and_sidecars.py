@@ -18,6 +18,9 @@ def upgrade() -> None:
     op.create_index("jobs_by_uploads", "jobs", ["uploads_of"])
     op.create_index("items_by_turn", "items", ["job_id", "status", "awaits_raster", "position"])
     op.create_index("items_by_raster", "items", ["job_id", "follows"])
+    if op.get_bind().dialect.name == "postgresql":
+        # These hardly compress, and PostgreSQL would try to while their job is locked.
+        op.execute("ALTER TABLE frames ALTER sighting SET STORAGE EXTERNAL, ALTER field SET STORAGE EXTERNAL")
 
     jobs = sa.table("jobs", sa.column("id"), sa.column("request", sa.JSON), sa.column("claimed_bytes"))
     items = sa.table("items", sa.column("job_id"), sa.column("size"))
