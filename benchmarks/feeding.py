@@ -24,6 +24,7 @@ from unhaze.flights.decision import Decision
 from unhaze.flights.first_pass import estimate_frame
 from unhaze.pipeline import Dehazer, Options
 from unhaze.storage import Entry, open_storage
+from unhaze_workers import logs, tuning
 from unhaze_workers.jobs import JobRequest, JobStore
 from unhaze_workers.messages import decode, encode
 from unhaze_workers.replicas import wire
@@ -73,8 +74,10 @@ def _serve_replicas(port: int, ready: Event) -> None:
 
 
 def _run_gateway(database: str, port: int, files: int, ready: Event) -> None:
+    logs.configure("warning")
     replicas = Replicas(f"http://127.0.0.1:{port}", SIGNER)
     with Runner(JobStore(database, open_storage(STORAGE)), RemoteProcessor(replicas, files)):
+        tuning.tune_process()
         ready.set()
         time.sleep(3600)
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -158,3 +159,14 @@ def test_files_are_claimed_and_finished_together(store, queue):
         (3, False),
         (4, True),
     ]
+
+
+def test_renewing_never_waits_for_a_file_that_is_being_finished(postgres, tmp_path):
+    with closing(JobStore(postgres.new_database(), open_storage(tmp_path))) as store:
+        submit(store, 2)
+        leases = JobQueue(store.database, lease_seconds=0).claim_some(2)
+        queue = JobQueue(store.database, lease_seconds=60)
+        with store.database.write() as finishing:
+            finishing.execute(items.update().where(items.c.position == 0).values(deferrals=0))
+            queue.renew(leases)
+        assert (queue.recover(), queue.claim().position, queue.claim()) == (1, 0, None)

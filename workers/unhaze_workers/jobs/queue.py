@@ -65,6 +65,18 @@ _LEASE_ITEMS = (
     .values(status="running", lease=sa.bindparam("token"), lease_until=NOW + sa.bindparam("seconds"))
     .returning(items.c.position, items.c.name, items.c.suspect, items.c.deferrals, items.c.to_survey)
 )
+# An item that is locked is being finished or given back. Waiting for it, with others in hand, could deadlock.
+_FREE_TO_RENEW = (
+    sa.select(items.c.position)
+    .where(_IN_THIS_JOB, items.c.position.in_(sa.bindparam("places", expanding=True)))
+    .where(items.c.lease.in_(sa.bindparam("tokens", expanding=True)))
+    .with_for_update(skip_locked=True)
+)
+_RENEW = (
+    items.update()
+    .where(_IN_THIS_JOB, items.c.position.in_(_FREE_TO_RENEW.correlate(None)))
+    .values(lease_until=NOW + sa.bindparam("seconds"))
+)
 # Left in line, a flight's sidecars would all be looked at again for each frame that is estimated.
 _SET_SIDECARS_ASIDE = (
     items.update().where(_IN_THIS_JOB, _IN_LINE, _RASTER_IS_PENDING).values(awaits_raster=True)
@@ -123,10 +135,14 @@ class JobQueue:
                     return _leases(connection, token, Job.from_row(job), sorted(rows))
 
     def renew(self, leases: Collection[Lease]) -> None:
-        if leases:
+        for job_id in {lease.job.id for lease in leases}:
+            ours = [lease for lease in leases if lease.job.id == job_id]
+            terms = {
+                "places": [each.position for each in ours],
+                "tokens": list({each.token for each in ours}),
+            }
             with self._database.write() as connection:
-                renewal = UPDATE_HELD.values(lease_until=NOW + self.lease_seconds)
-                connection.execute(renewal, [lease.key for lease in leases])
+                connection.execute(_RENEW, {"job": job_id, "seconds": self.lease_seconds, **terms})
 
     def recover(self) -> int:
         """Queue the files whose leases ran out, as suspects. Returns how many."""
