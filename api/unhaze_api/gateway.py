@@ -16,6 +16,7 @@ from unhaze_api.listening import Certificate, read_certificate
 from unhaze_api.metrics import Metrics
 from unhaze_api.models import Models
 from unhaze_api.pictures import Pictures
+from unhaze_api.previews import Previews
 from unhaze_api.settings import Settings
 from unhaze_workers.backends import Backend
 
@@ -37,6 +38,7 @@ class Gateway:
     models: Models
     backend: Backend
     pictures: Pictures
+    previews: Previews
     jobs: "Jobs | None"
     devices: "Devices | None"
 
@@ -75,6 +77,8 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
         backend = parts.enter_context(open_backend(settings, dehazer, budget, jobs))
         metrics.watch_models(dehazer, backend.providers)
         pictures = parts.enter_context(closing(Pictures(settings, keys, dehazer, models, backend, metrics)))
+        previews = parts.enter_context(closing(Previews(settings, keys, dehazer, budget.pixels // 4)))
+        metrics.watch_queue("previews", previews.queue.depth_and_age)
         service = None
         if jobs:
             from unhaze_api.jobs.wiring import open_jobs  # it brings in SQLAlchemy
@@ -91,7 +95,9 @@ def open_gateway(settings: Settings, dehazer: Dehazer | None = None, jobs: bool 
         log.info(
             "started", extra={"model": default.name, "version": default.version, "workers": budget.slots}
         )
-        yield Gateway(settings, keys, certificate, metrics, models, backend, pictures, service, devices)
+        yield Gateway(
+            settings, keys, certificate, metrics, models, backend, pictures, previews, service, devices
+        )
     log.info("stopped")
 
 

@@ -6,31 +6,16 @@ import pytest
 from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
-from tests.support.gateway import Gateway, problem
+from tests.support.gateway import Gateway, problem, with_option
 from tests.support.pictures import hazy_jpeg
 from tests.support.tensors import files
 
 HAZY = hazy_jpeg()
-# Runs the rest of its command line with one more field in the source of `Options`.
-WITH_TOY_OPTION = """
-import sys
-from importlib.machinery import SourceFileLoader
-
-def get_code(loader, name, original=SourceFileLoader.get_code):
-    if name != "unhaze.core.options":
-        return original(loader, name)
-    toy = '    toy: int = _option(1, "A toy.", int, "a whole number", {"type": "integer"})\\n'
-    hook = "    def __post_init__"
-    return compile(loader.get_source(name).replace(hook, toy + hook), loader.path, "exec")
-
-SourceFileLoader.get_code = get_code
-code, sys.argv = sys.argv[3], sys.argv[3:]
-exec(code)
-"""
+TOY = 'toy: int = _option(1, "A toy.", int, "a whole number", {"type": "integer"})'
 
 
 def test_a_new_option_needs_no_change_to_the_gateway():
-    with Gateway([sys.executable, "-c", WITH_TOY_OPTION]) as server:
+    with Gateway([sys.executable, "-c", with_option(TOY)]) as server:
         http, document = server.http, server.http.get("/openapi.json").json()
         for path in "/v1/dehaze", "/v1/jobs":
             (toy,) = (each for each in document["paths"][path]["post"]["parameters"] if each["name"] == "toy")

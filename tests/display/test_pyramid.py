@@ -1,6 +1,7 @@
 import io
+import random
 import tracemalloc
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageOps
 from tests.support.mosaics import footprint, write_tiff
 from tests.support.pictures import add_haze, clear_picture, decode, difference, encode
 from unhaze.display import TILE, Pyramid, pyramid
+from unhaze.display.layers import NoPreviewError
 from unhaze.errors import InvalidOptionError, PictureError
 from unhaze.pipeline import Options
 
@@ -118,3 +120,28 @@ def test_a_mosaic_without_overviews_is_never_held_whole(opened, tmp_path, monkey
         tracemalloc.stop()
     assert peak < pixels.nbytes / 4
     assert difference(decode(shown[1].data), SCENE[:TILE, :TILE]) < 3
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "JPEG2000", "TIFF"])
+def test_any_size_and_mode_is_shown_at_any_width_and_damage_is_a_picture_error(opened, format):
+    rng = random.Random(format)
+    for _ in range(25):
+        size, width = (rng.randint(1, 700), rng.randint(1, 300)), rng.choice([1, 7, 64, 256, 999])
+        picture = (
+            Image.fromarray(SMALL).resize(size).convert(rng.choice(["RGB", "RGB", "RGBA", "L", "P", "CMYK"]))
+        )
+        try:
+            picture.save(file := io.BytesIO(), format)
+        except OSError:  # the format lacks that mode
+            continue
+        data = bytearray(file.getvalue())
+        try:
+            with opened(bytes(data), least_side=width) as whole:
+                shown = whole.preview(width)
+            assert (shown.width, shown.height) == size
+            assert decode(shown.data).shape[1] == min(width, size[0])
+        except NoPreviewError:
+            assert picture.mode in ("P", "CMYK")
+        data[rng.randrange(min(len(data), 200))] = rng.randrange(256)
+        with suppress(PictureError), opened(bytes(data), least_side=width) as damaged:
+            damaged.preview(width)

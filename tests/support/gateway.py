@@ -34,6 +34,25 @@ def environment(**settings):
     return kept | closed | {name: str(value) for name, value in named.items()}
 
 
+def with_option(declaration):
+    """Python that runs the rest of its command line with one more field in the source of `Options`."""
+    return f"""
+import sys
+from importlib.machinery import SourceFileLoader
+
+def get_code(loader, name, original=SourceFileLoader.get_code):
+    if name != "unhaze.core.options":
+        return original(loader, name)
+    hook = "def __post_init__"
+    source = loader.get_source(name).replace(hook, {declaration!r} + "\\n    " + hook)
+    return compile(source, loader.path, "exec")
+
+SourceFileLoader.get_code = get_code
+code, sys.argv = sys.argv[3], sys.argv[3:]
+exec(code)
+"""
+
+
 def answer(connection):
     """The response that comes on a socket, which is then closed."""
     with connection:

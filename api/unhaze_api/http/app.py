@@ -4,7 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
@@ -14,13 +14,27 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
 from unhaze_api.gateway import Gateway
-from unhaze_api.http import pictures, status
+from unhaze_api.http import offer, pictures, status
 from unhaze_api.http.middleware import Supervisor
 from unhaze_api.http.problems import Problem
 
 _WEB = Path(__file__).parents[1] / "web"
 _REFERENCE = "#/components/schemas/{model}"
-_PAGE_POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+# The one rule that OpenSeadragon adds to the page.
+_VIEWERS_STYLE = "'sha256-9xTiqzfwFaL2SGb1rmr8gysEwVVjIvqWAgmZgqFqpEE='"
+_PAGE_POLICY = (
+    f"default-src 'self'; img-src 'self' blob:; style-src 'self' {_VIEWERS_STYLE}; "
+    "base-uri 'none'; frame-ancestors 'none'"
+)
+# Left to guess, a browser would mix the scripts of two releases.
+_ASK_FIRST = {"Cache-Control": "no-cache"}
+
+
+class _PageFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(_ASK_FIRST)
+        return response
 
 
 def create_app(gateway: Gateway) -> FastAPI:
@@ -37,11 +51,12 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(Supervisor, gateway=gateway)
     app.include_router(pictures.router)
+    app.include_router(offer.router)
     unseen: list[type[BaseModel]] = [Problem]  # models that OpenAPI refers to, but no route's signature names
     if gateway.jobs:
-        from unhaze_api.http import job_downloads, job_schemas, job_uploads, jobs  # and so SQLAlchemy
+        from unhaze_api.http import job_downloads, job_schemas, job_uploads, jobs, previews  # SQLAlchemy too
 
-        for routes in (job_uploads, jobs, job_downloads):
+        for routes in (job_uploads, jobs, job_downloads, previews):
             app.include_router(routes.router)
         unseen.append(job_schemas.JobPlan)
     if gateway.devices:
@@ -50,7 +65,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         app.include_router(devices.router)
     app.include_router(status.router)
     app.add_api_route("/", _page, include_in_schema=False)
-    app.mount("/web", StaticFiles(directory=_WEB))
+    app.mount("/web", _PageFiles(directory=_WEB))
     describe = app.openapi
 
     def describe_fully() -> dict[str, Any]:
@@ -64,7 +79,7 @@ def create_app(gateway: Gateway) -> FastAPI:
 
 
 async def _page() -> FileResponse:
-    return FileResponse(_WEB / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+    return FileResponse(_WEB / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY} | _ASK_FIRST)
 
 
 async def _pass_on(_: Request, error: Exception) -> NoReturn:

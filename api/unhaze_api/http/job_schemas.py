@@ -31,7 +31,9 @@ class JobChoices(_BatchChoices):
         None, description="An s3:// prefix for the results. Without it, the server keeps them."
     )
     overwrite: bool = Field(
-        False, description="Replace objects in `destination` that unhaze did not make from these very files."
+        False,
+        description="Replace objects in `destination` that unhaze made from other content, or did not make. "
+        "Its output of the same source with other settings is replaced without this.",
     )
     webhook: str | None = Field(None, description="Told when the job ends. The operator must allow its host.")
     independent: bool = Field(False, description="Dehaze each frame alone, without steadying its flight.")

@@ -129,6 +129,9 @@ async def upload_file(
     """For a file named in `uploads`. It works with any storage, so also in place of a presigned URL."""
     body = Body(request, gateway.settings.max_upload_bytes, gateway.settings.stall_seconds)
     new_size = body.declared if replace else None
+    if replace:
+        await anyio.to_thread.run_sync(jobs.store.get, caller.name, job_id)  # only its owner may close them
+        gateway.previews.forget(job_id)
     await _transfer(jobs, caller, lambda: jobs.upload(caller, job_id, name, body.chunks(), new_size))
 
 

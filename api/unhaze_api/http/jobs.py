@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from unhaze_api.http.context import JOB_PROBLEMS, Service, Who
+from unhaze_api.http.context import JOB_PROBLEMS, Core, Service, Who
 from unhaze_api.http.job_schemas import Item, ItemPage, Job, JobPage, Renaming
 from unhaze_api.http.problems import documented
 from unhaze_workers.jobs.records import ItemStatus
@@ -80,6 +80,7 @@ def retry_job(caller: Who, jobs: Service, job_id: str) -> Job:
 
 
 @router.delete("/v1/jobs/{job_id}", summary="Delete a job", status_code=204)
-def delete_job(caller: Who, jobs: Service, job_id: str) -> None:
+def delete_job(caller: Who, gateway: Core, jobs: Service, job_id: str) -> None:
     """The results that the server keeps go with it, and its uploads unless a rerun reads them."""
     jobs.store.delete(caller.name, job_id)
+    gateway.previews.forget(job_id)

@@ -79,7 +79,10 @@ def respond_to(error: Exception) -> ProblemResponse:
 
 def invalid(error: ValidationError | RequestValidationError) -> InvalidRequestError:
     """Names the first few fields at fault."""
-    faults = ((".".join(map(str, fault["loc"])) or "body", fault["msg"]) for fault in error.errors()[:5])
+    faults = (
+        (".".join(map(str, fault["loc"])) or "body", fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors()[:5]
+    )
     return InvalidRequestError("; ".join(f"{field}: {message}" for field, message in faults))
 
 

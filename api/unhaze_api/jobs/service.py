@@ -9,13 +9,14 @@ import xxhash
 
 from unhaze.batch.file_task import is_system_file
 from unhaze.errors import UnhazeError
-from unhaze.storage import Entry, MissingFileError, Reader, split_s3
+from unhaze.storage import Entry, MissingFileError, Reader, Storage, split_s3
 from unhaze_api.access import Caller, Keys
 from unhaze_api.admission import Queue
 from unhaze_api.errors import InvalidRequestError, NoSuchFileError, TooManyJobsError, UploadsMissingError
 from unhaze_api.jobs.archive import Member, stream_zip
 from unhaze_api.jobs.upload_list import UploadList
 from unhaze_api.models import Models
+from unhaze_api.previews import Stored
 from unhaze_api.settings import Settings
 from unhaze_workers.jobs import Job, JobNotFoundError, JobRequest, JobStateError, JobStore, NoRoomError
 from unhaze_workers.jobs.report import job_report
@@ -203,6 +204,23 @@ class Jobs:
             with suppress(MissingFileError):
                 return self.store.outputs(job).open(name)
         raise NoSuchFileError(f"the job has no result named {name!r}")
+
+    def picture(self, caller: Caller, job_id: str, name: str, side: str) -> Stored:
+        """A file as it is now, "before" or "after" the job. Raises NoSuchFileError."""
+        job, item = self.reachable(caller, job_id), self.store.item(caller.name, job_id, name)
+
+        def find(storage: Storage, original: Stored | None = None) -> Stored | None:
+            if not (entry := storage.stat(name)):
+                return None
+            return Stored(job.id, storage.location, name, entry.stamp, job.request.options, storage, original)
+
+        found = find(self.store.inputs(job)) if item else None
+        if side == "after":
+            has_output = item and item.result and item.result.has_output
+            found = find(self.store.outputs(job), found) if has_output else None
+        if not found:
+            raise NoSuchFileError(f"the job has no {'result' if side == 'after' else 'file'} named {name!r}")
+        return found
 
     def archive(self, caller: Caller, job_id: str) -> tuple[Job, Generator[bytes, None, None]]:
         """A job and the zip of its results. Raises JobStateError until it has ended."""

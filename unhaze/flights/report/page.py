@@ -61,8 +61,7 @@ def _page(title: str, options: Options, rows: Sequence[Row], previews: Previews)
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}: flight report</title><style>{style}</style>"
-        f"<h1>{escape(title)}</h1><p>Flight report by unhaze. Model {escape(options.model)}, "
-        f"version {options.version}, strength {options.strength:.0%}.</p>"
+        f"<h1>{escape(title)}</h1><p>Flight report by unhaze. {escape(_settings(options))}.</p>"
     )
     if verdict := verdict_on(results):
         yield f'<p id="verdict"><strong>{verdict}.</strong></p>'
@@ -83,6 +82,16 @@ def _page(title: str, options: Options, rows: Sequence[Row], previews: Previews)
             yield _card(row, result, dot, None if number % every else previews(row.name))
         yield "</div>"
     yield "</html>\n"
+
+
+def _settings(options: Options) -> str:
+    """In the words of the web page."""
+    words = [f"Model {options.model}", f"version {options.version}", f"strength {options.strength:.0%}"]
+    for name, value in options.chosen().items():
+        if name not in ("model", "version", "strength"):
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+            words.append(name if value is True else f"{name} {text}")
+    return ", ".join(words)
 
 
 def _totals(results: Sequence[FileResult], total: int, dots: Sequence[plots.Dot]) -> Iterator[str]:
@@ -158,6 +167,6 @@ def _card(row: Row, result: FileResult, dot: plots.Dot, thumbnails: tuple[bytes,
     taken = row.capture.time.partition(".")[0].replace(":", "-", 2)
     facts = " · ".join(filter(None, (f"haze level {dot.level:.0%}", sure, outcome, *result.warnings, taken)))
     return (
-        f'<figure id="{dot.anchor}"><div>{images}</div>'
+        f'<figure id="{dot.anchor}" data-name="{escape(row.name)}"><div>{images}</div>'
         f"<figcaption>{escape(row.name)}<small>{escape(facts)}</small></figcaption></figure>"
     )
