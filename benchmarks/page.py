@@ -68,7 +68,7 @@ def flight(gateway: Gateway, frames: int) -> None:
         session.send("Performance.enable", {"timeDomain": "threadTicks"})
         gaps = page.evaluate(_SCROLL)
         busy = {each["name"]: each["value"] for each in session.send("Performance.getMetrics")["metrics"]}
-    print(f"map and gallery after {median(opened):.2f} s, and {median(spent):.2f} s of CPU in all processes")
+    print(f"map and gallery after {median(opened):.2f} s, and {median(spent):.2f} s of CPU")
     print(f"scrolling: frames {median(gaps):.0f} ms apart, 95% within {quantiles(gaps, n=20)[-1]:.0f} ms")
     print(f"each takes {1000 * busy['TaskDuration'] / len(gaps):.1f} ms of CPU on the page's thread")
 
@@ -144,7 +144,8 @@ def _address(gateway: Gateway, name: str) -> str:
 
 def _cpu_seconds() -> float:
     """Of the gateway and the browser. On a busy machine it says more than the clock."""
-    return sum(sum(child.cpu_times()[:4]) for child in psutil.Process().children(recursive=True))
+    children = psutil.Process().children(recursive=True)
+    return sum(sum(each.cpu_times()[:4]) for each in children if "playwright" not in each.exe())
 
 
 def _photograph(page: Page, name: str) -> None:

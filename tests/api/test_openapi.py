@@ -11,6 +11,8 @@ KEY = "fuzz-0123456789abcdef"
 
 def test_every_operation_is_described_and_every_error_is_a_problem(gateway):
     document = gateway.http.get("/openapi.json").json()
+    taken = document["paths"]["/v1/dehaze"]["post"]["requestBody"]["content"]
+    assert {"image/jpeg", "image/jp2", "image/bmp", "application/octet-stream"} <= set(taken)
     for path, operations in document["paths"].items():
         for operation in operations.values():
             assert operation["summary"], path

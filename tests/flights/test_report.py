@@ -14,6 +14,7 @@ from tests.support.pictures import decode, hazy_jpeg
 from tests.support.programs import require_program
 from tests.support.runs import read_tree, write_tree
 from unhaze.core.options import Options
+from unhaze.flights.report import render
 from unhaze.storage import open_storage
 from unhaze_cli.main import main
 from unhaze_workers.jobs import JobNotFoundError, JobStore
@@ -71,6 +72,11 @@ def test_the_report_maps_shows_and_explains_and_fetches_nothing(files, tmp_path)
         for expected in (HOSTILE, "Without a GPS position: 1 of 15", "geo.txt", "skipped: a system file"):
             assert expected in text
         assert "cut.jpgthe JPEG is cut short" in page.locator("#failed").text_content()
+
+
+def test_the_report_names_every_setting_that_was_chosen():
+    page = b"".join(render("a", Options(version=3, bands="3,2,1", video=True, haze="always"), [], {}.get))
+    assert b"Model fast, version 3, strength 100%, bands 3,2,1, video, haze always." in page
 
 
 @pytest.mark.parametrize("independent", [False, True])

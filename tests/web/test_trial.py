@@ -109,7 +109,9 @@ def test_a_tiff_is_shown_and_saved_and_its_bands_are_its_own(page, stage, tmp_pa
 
 
 def test_the_page_follows_what_the_server_offers(page, tmp_path):
-    toy = """toy: str = _option("a", "A toy.", str, "a or b", {"enum": ["a", "b"]}, formats=("tiff",))"""
+    toy = (
+        """toy: str = _option("a", "A toy.", str, "a or b", {"enum": ["a", "b"]}, formats=("tiff", "jp2"))"""
+    )
     no_video = "import sys; sys.modules['av'] = None\n"
     with Gateway([sys.executable, "-c", no_video + with_option(toy)], max_pixels=100_000) as gateway:
         page.goto(gateway.url)
@@ -120,6 +122,8 @@ def test_the_page_follows_what_the_server_offers(page, tmp_path):
         expect(page.get_by_label("Toy")).to_be_hidden()
         expect(page.locator("#stage .message")).to_contain_text("pixels")
 
+        choose(page, {"a.jp2": b"1"})
+        expect(page.get_by_label("Toy")).to_be_visible()
         choose(page, {"mosaic.tif": tiff(tmp_path, hazy_picture(600, 400))})
         expect(page.locator("#stage .message")).to_contain_text("a job takes it")
         page.get_by_label("Toy").select_option("b")

@@ -14,8 +14,11 @@ const STEADY = {
 };
 let made = 0;
 
+/** A model with a version option of its own works beside the one that is chosen, and not in its place. */
+const isChoice = (model) => !server.options.some(({ name }) => name === `${model}_version`);
+
 function inputFor({ name, schema }) {
-  const choices = name === "model" ? server.models.map((model) => model.name) : schema.enum;
+  const choices = name === "model" ? server.models.map((model) => model.name).filter(isChoice) : schema.enum;
   if (choices) return element("select", {}, ...choices.map((choice) => new Option(choice)));
   if (schema.type === "boolean") return element("input", { type: "checkbox" });
   if (schema.maximum === 1) return element("input", { type: "range", min: schema.minimum, max: 1, step: 0.01 });
@@ -69,12 +72,9 @@ export class Settings {
 
   /** Shows the options that can change one of these files. Those of a format start afresh: bands are a file's. */
   offerFor(names) {
-    const formats = new Set(
-      names
-        .map(formatOf)
-        .filter((format) => format && !format.copied_because)
-        .map(({ name }) => name),
-    );
+    const found = [...new Set(names.map(formatOf))].filter((format) => format && !format.copied_because);
+    // An option may name a format by one of its endings, such as jp2.
+    const formats = new Set(found.flatMap(({ name, suffixes }) => [name, ...suffixes.map((each) => each.slice(1))]));
     for (const { option, field, write } of this.#controls.values()) {
       if (option.formats.length) write(option.default);
       field.hidden = option.formats.length

@@ -89,7 +89,7 @@ def _settings(options: Options) -> str:
     words = [f"Model {options.model}", f"version {options.version}", f"strength {options.strength:.0%}"]
     for name, value in options.chosen().items():
         if name not in ("model", "version", "strength"):
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+            text = ",".join(f"{number:g}" for number in value) if isinstance(value, tuple) else value
             words.append(name if value is True else f"{name} {text}")
     return ", ".join(words)
 
