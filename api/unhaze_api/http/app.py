@@ -1,5 +1,6 @@
 """Puts the routes, the web page and the API's documentation together."""
 
+import mimetypes
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,6 +36,12 @@ class _PageFiles(StaticFiles):
         response = super().file_response(*arguments, **options)
         response.headers.update(_ASK_FIRST)
         return response
+
+
+# On Windows these come from the registry, which often calls a script plain text. Browsers then refuse it.
+mimetypes.add_type("text/javascript", ".js")
+mimetypes.add_type("text/css", ".css")
+mimetypes.add_type("image/svg+xml", ".svg")
 
 
 def create_app(gateway: Gateway) -> FastAPI:
