@@ -102,9 +102,9 @@ class Gateway(Server):
         connection.sendall("\r\n".join(lines).encode() + sent)
         return connection
 
-    def terminate(self):
+    def terminate(self, number=signal.SIGTERM):
         """Asks for a graceful stop, and returns the process to wait for."""
-        self._process.send_signal(signal.SIGTERM)
+        self._process.send_signal(number)
         return self._process
 
     def output(self):

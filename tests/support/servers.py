@@ -39,6 +39,7 @@ class Server:
     """A process with a port and a folder, both of which outlive `stop()`. Use it as a context manager."""
 
     stop_signal = signal.SIGKILL
+    start_seconds = 60
 
     def __init__(self):
         self.port = free_port()
@@ -53,7 +54,7 @@ class Server:
         log = self.folder / "log"
         with log.open("ab") as output:
             self._process = self._launch(stdout=output, stderr=output, cwd=self.folder)
-        wait_for(lambda: self._process.poll() is not None or self._answers(), 60, 0.05)
+        wait_for(lambda: self._process.poll() is not None or self._answers(), self.start_seconds, 0.05)
         if self._process.poll() is not None:
             raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()}")
 
