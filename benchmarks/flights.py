@@ -1,14 +1,11 @@
-"""Flights: how well their frames agree, how well they match afterwards, and what steadying costs."""
+"""Flights: how well their frames agree, how well they match afterwards, and how steadying scales."""
 
 import os
 import resource
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import click
@@ -17,7 +14,7 @@ import numpy as np
 import simplejpeg
 
 from benchmarks import dark_channel
-from benchmarks.frames import CAMERA_SIZES, codec_round_trip, seconds
+from benchmarks.frames import codec_round_trip, seconds
 from tests.support import flights
 from tests.support.runs import read_tree, write_tree
 from unhaze.batch.folder import dehaze_folder
@@ -135,39 +132,6 @@ def _verified_matches(pictures: list[np.ndarray], width: int) -> Iterator[_Match
 
 
 @main.command()
-@click.option("--frames", default=24, help="In two opposite strips.")
-@click.option("--megapixels", type=click.Choice(["9", "20", "50"]), multiple=True, default=("9", "20"))
-def speed(frames: int, megapixels: tuple[str, ...]) -> None:
-    """A flight from folder to folder on one core, beside the codec floor. Linux only."""
-    click.echo("| MP | Floor ms | Alone | Steadied | Ratio |\n" + "|---" * 5 + "|")
-    for size in megapixels:
-        files = _large_flight(frames, *CAMERA_SIZES[int(size)])
-        cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {max(cores)})
-        _dehaze(dict(list(files.items())[:2]), False)  # so that nothing is left to import or compile
-        floor = median(seconds(partial(codec_round_trip, data)) for data in files.values())
-        alone, steadied = (_timed(files, independent) / len(files) for independent in (True, False))
-        os.sched_setaffinity(0, cores)
-        times = " | ".join(f"{each * 1e3:.0f}" for each in (floor, alone, steadied))
-        click.echo(f"| {size} | {times} | {steadied / floor:.2f} |")
-
-
-def _large_flight(count: int, width: int, height: int) -> dict[str, bytes]:
-    """Crops of a small scene, enlarged, with fine detail of their own so that the codec is not flattered."""
-    small = (width // 8, height // 8)
-    scene = flights.terrain(small[0] + round(0.3 * small[0]) * (count // 2 - 1), 2 * small[1])
-    grain = np.rint(np.random.default_rng(0).normal(0, 3, (height, width, 1))).astype(np.int16).repeat(3, 2)
-
-    def frame(crop: flights.Crop) -> bytes:
-        return _jpeg(cv2.add(cv2.resize(crop.stored(crop.hazy), (width, height)), grain, dtype=cv2.CV_8U))
-
-    with ThreadPoolExecutor() as pool:
-        return {
-            f"{n}.jpg": data for n, data in enumerate(pool.map(frame, flights.fly(scene, small, strips=2)))
-        }
-
-
-@main.command()
 @click.option("--strips", default=40, help="Of 50 small frames each, at 70% overlap.")
 def scale(strips: int) -> None:
     """Time and peak memory for a flight of many frames, on every core."""
@@ -199,22 +163,8 @@ def _jpeg(picture: np.ndarray) -> bytes:
     return simplejpeg.encode_jpeg(picture, 95, "RGB", "422", fastdct=False)
 
 
-def _dehaze(
-    files: dict[str, bytes], independent: bool, around: Callable[[Callable[[], Any]], Any] = lambda run: run()
-) -> dict[str, bytes]:
+def _dehaze(files: dict[str, bytes], independent: bool) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as name:
         write_tree(Path(name, "in"), files)
-        around(lambda: dehaze_folder(Path(name, "in"), Path(name, "out"), independent=independent))
+        dehaze_folder(Path(name, "in"), Path(name, "out"), independent=independent)
         return read_tree(Path(name, "out"))
-
-
-def _timed(files: dict[str, bytes], independent: bool) -> float:
-    times: list[float] = []
-    outputs = _dehaze(files, independent, lambda run: times.append(seconds(run)))
-    if outputs.keys() != files.keys() or any(outputs[name] == files[name] for name in files):
-        raise click.ClickException("not every frame was dehazed")
-    return times[0]
-
-
-if __name__ == "__main__":
-    main()

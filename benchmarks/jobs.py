@@ -1,4 +1,4 @@
-"""Jobs through a real gateway, beside `unhaze run`. All but `local` need minio and postgres on PATH."""
+"""Jobs through a real gateway, beside `unhaze run`. They need minio and postgres on PATH."""
 
 import os
 import shutil
@@ -25,27 +25,6 @@ _megapixels = click.option("--megapixels", default=20.0)
 
 @click.group(context_settings={"show_default": True}, help=__doc__)
 def main() -> None: ...
-
-
-@main.command()
-@_frames
-@_megapixels
-def local(frames: int, megapixels: float) -> None:
-    """A job's rate on a local disk with SQLite, from its start, so after its upload."""
-    with _flight(frames, megapixels) as src:
-        baseline = _baseline(src, frames)
-        with Gateway() as gateway:
-            files = [{"name": path.name, "size": path.stat().st_size} for path in sorted(src.iterdir())]
-            job = gateway.http.post("/v1/jobs", json={"uploads": files}).raise_for_status().json()
-            for upload in job["uploads"]:
-                gateway.http.put(
-                    upload["url"], content=(src / upload["name"]).read_bytes()
-                ).raise_for_status()
-            os.sync()
-            start = time.perf_counter()
-            gateway.http.post(f"/v1/jobs/{job['id']}/start").raise_for_status()
-            _await_success(gateway.client(), job["id"])
-            _report(frames, megapixels, baseline, time.perf_counter() - start)
 
 
 @main.command()

@@ -21,7 +21,7 @@ from rasterio.io import MemoryFile
 from benchmarks.frames import SAMPLES, codec_round_trip
 from benchmarks.mosaic import creation_options
 from tests.support.flights import exif
-from tests.support.mosaics import write_tiff
+from tests.support.mosaics import cut, write_tiff, write_tiles
 from tests.support.pictures import add_haze, encode
 from tests.support.videos import write_video
 from unhaze.formats.video.encoding import add_encoder
@@ -85,6 +85,16 @@ def _webp_floor(path: Path) -> None:
     Image.fromarray(cv2.imread(str(path))).save(io.BytesIO(), "WEBP", quality=LOSSY_QUALITY, method=2)
 
 
+def _bmp_floor(path: Path) -> None:
+    cv2.imencode(".bmp", cv2.imread(str(path)))
+
+
+def _gdal_floor(coding: dict[str, str], path: Path) -> None:
+    for file in path.iterdir() if path.is_dir() else [path]:
+        with MemoryFile(ext=file.suffix) as memory:
+            rasterio.shutil.copy(file, memory.name, **coding)
+
+
 def _video_floor(path: Path) -> None:
     with av.open(str(path)) as source, av.open(io.BytesIO(), "w", "mp4") as output:
         stream, encoder = source.streams.video[0], None
@@ -118,13 +128,25 @@ def _tiff(size: tuple[int, int], compress: str, multispectral: bool = False) -> 
             pixels = pixels[..., [2, 1, 0, 1, 1]].astype(np.uint16) * 257
         write_tiff(path, pixels, **coding)
 
-    def floor(path: Path) -> None:
-        with MemoryFile() as memory:
-            rasterio.shutil.copy(path, memory.name, **coding)
-
     name = f"TIFF {_label(size)}, {compress}" + ", 5 × 16 bits, `bands`" * multispectral
     options = {"bands": (3, 2, 1)} if multispectral else {}
-    return Case(name, f"{size[0]}-{compress}.tif", write, floor, options=options)
+    return Case(name, f"{size[0]}-{compress}.tif", write, partial(_gdal_floor, coding), options=options)
+
+
+def _jpeg2000(size: tuple[int, int]) -> Case:
+    write = partial(_write_picture, size, "JPEG2000")
+    floor = partial(_gdal_floor, {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": "100"})
+    return Case(f"JPEG 2000 {_label(size)}, lossless", f"{size[0]}.jp2", write, floor)
+
+
+def _tiles(size: tuple[int, int], across: int) -> Case:
+    coding = creation_options("deflate")
+
+    def write(path: Path) -> None:
+        write_tiles(path, scene(*size), cut(size[::-1], across, across), **coding)
+
+    name = f"TIFF {_label(size)} in {across**2} tiles, deflate"
+    return Case(name, "tiles", write, partial(_gdal_floor, coding), "flight")
 
 
 def _video(size: tuple[int, int], count: int) -> Case:
@@ -141,17 +163,20 @@ CASES = [
     *map(_jpeg, (SMALL, LARGE, HUGE)),
     _flight("steadied"),
     _flight("independent", independent=True),
-    *(_other("PNG", size, _png_floor, compress_level=1) for size in (SMALL, LARGE)),
-    *(_other("WebP", size, _webp_floor, quality=90, method=0) for size in (SMALL, LARGE)),
+    _other("PNG", LARGE, _png_floor, compress_level=1),
+    _other("WebP", LARGE, _webp_floor, quality=90, method=0),
+    _other("BMP", LARGE, _bmp_floor),
+    _jpeg2000(SMALL),
     _tiff(SMALL, "deflate"),
     _tiff(LARGE, "deflate"),
+    _tiles(LARGE, 3),
     _tiff(LARGE, "none"),
     _tiff(HUGE, "jpeg"),
     _tiff((1456, 1088), "lzw", multispectral=True),
-    _video((640, 360), 30),
-    _video((3840, 2160), 8),
+    _video((640, 360), 150),
+    _video((3840, 2160), 20),
     _jpeg(LARGE, ", as an array", "pixels"),
-    _jpeg(LARGE, ", strength 0.5", strength=0.5),
+    _jpeg(LARGE, ", strength 0.5, `haze` always", strength=0.5, haze="always"),
     _jpeg(LARGE, ", `dunet`", model="dunet"),
     _jpeg(LARGE, ", `uavd-net`", model="uavd-net"),
 ]

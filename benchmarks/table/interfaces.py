@@ -122,10 +122,10 @@ def _edge() -> Iterator[Interface]:
 
     def interface(case: Case, src: Path) -> Action | None:
         settings = {
-            f"edge_{name}": value for name, value in case.options.items() if name in ("model", "strength")
+            f"edge_{name}": text for name, text in _as_text(case.options).items() if name != "independent"
         }
         steadied = case.kind == "flight" and not case.options.get("independent")
-        if case.kind in ("pixels", "video") or steadied or "bands" in case.options:
+        if case.kind in ("pixels", "video") or steadied:
             return None
         if repr(settings) not in agents:
             running.close()

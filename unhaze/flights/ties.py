@@ -62,6 +62,6 @@ def _seconds_between(first: FrameEstimate, second: FrameEstimate) -> float | Non
 
 def _change_of_contrast(first: FrameEstimate, second: FrameEstimate, mapping: np.ndarray) -> float:
     """Over the ground that both show. Exposure scales contrast and mean alike, and haze does not."""
-    pictures = (frame.cells[..., :3].astype(np.float32).mean(axis=2) for frame in (first, second))
-    ours, theirs = ((each.std() + 1e-3) / (each.mean() + 1e-3) for each in shared_ground(*pictures, mapping))
+    one, other = (frame.cells[..., :3].astype(np.float32).mean(axis=2) for frame in (first, second))
+    ours, theirs = ((each.std() + 1e-3) / (each.mean() + 1e-3) for each in shared_ground(one, other, mapping))
     return abs(float(np.log(ours / theirs)))
