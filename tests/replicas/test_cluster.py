@@ -270,8 +270,7 @@ def test_a_job_finishes_when_a_replica_is_killed(cluster, on_ray, flight):
 
 def test_a_job_finishes_when_a_node_is_removed(cluster, on_ray, flight):
     with under_load(on_ray):
-        wait_for(lambda: len(cluster.replicas()) == 2, 60, 0.2)
-    before, replica = losses(on_ray), cluster.replicas()["second"]
+        before, replica = losses(on_ray), wait_for(lambda: cluster.replicas().get("second"), 60, 0.2)
 
     def cut_the_power():
         os.kill(replica, signal.SIGSTOP)  # or it would outlive its node for long enough to finish its files

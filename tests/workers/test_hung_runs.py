@@ -50,7 +50,7 @@ def test_a_hung_file_fails_alone_and_the_run_exits(tmp_path, fixed_repository, a
 
 
 def test_ctrl_c_drops_a_mosaic_in_hand_and_leaves_no_half_file(tmp_path, fixed_repository):
-    write_tree(tmp_path / "in", {"a.tif": endless_tiff(), "b.jpg": hazy_jpeg()})
+    write_tree(tmp_path / "in", {"a.tif": endless_tiff(), "frames/b.jpg": hazy_jpeg()})
     with subprocess.Popen(command(tmp_path, fixed_repository), stdout=subprocess.DEVNULL) as run:
         try:
             wait_for(lambda: any((tmp_path / "out").glob(".unhaze-*.part")), 60)
@@ -58,4 +58,4 @@ def test_ctrl_c_drops_a_mosaic_in_hand_and_leaves_no_half_file(tmp_path, fixed_r
             assert run.wait(30) == 130
         finally:
             run.kill()
-    assert read_tree(tmp_path / "out").keys() <= {"b.jpg"}
+    assert read_tree(tmp_path / "out").keys() <= {"frames/b.jpg"}
