@@ -141,9 +141,9 @@ def test_every_option_is_taken_and_only_those_chosen_are_sent(gateway, flight, m
     monkeypatch.setattr(
         Connection, "call", lambda *at, **request: sent.append(request) or call(*at, **request)
     )
-    assert client.dehaze(HAZY, version=1, strength=1, bands=[3, 2, 1]).version == 1
-    assert sent[0]["params"] == {"name": "the picture", "version": 1, "bands": "3,2,1"}
-    assert client.submit(flight, version=1).version == 1
+    assert client.dehaze(HAZY, version=2, strength=1, bands=[3, 2, 1]).version == 2
+    assert sent[0]["params"] == {"name": "the picture", "version": 2, "bands": "3,2,1"}
+    assert client.submit(flight, version=2).version == 2
     assert sent[1]["json"].keys() & DECLARED.keys() == {"version"}
     with pytest.raises(InvalidOptionError, match="strenght"):
         client.dehaze(HAZY, strenght=0.5)

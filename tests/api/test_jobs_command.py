@@ -35,9 +35,9 @@ def test_a_folder_is_sent_and_comes_back(jobs, dehazer, tmp_path):
 
 
 def test_options_reach_the_job_and_its_report_is_saved(jobs, tmp_path):
-    options = ["--independent", "--bands", "3,2,1", "--video", "--model-version", "1"]
+    options = ["--independent", "--bands", "3,2,1", "--video", "--model-version", "2"]
     job = json.loads(jobs("submit", "flight", *options, "--wait", "--json").stdout)
-    assert (job["independent"], job["bands"], job["video"], job["version"]) == (True, [3, 2, 1], True, 1)
+    assert (job["independent"], job["bands"], job["video"], job["version"]) == (True, [3, 2, 1], True, 2)
     jobs("report", job["id"], "report.html")
     assert "a.jpg" in (tmp_path / "report.html").read_text("utf-8")
     assert "exists" in jobs("report", job["id"], "report.html", exits=1).stderr

@@ -68,8 +68,8 @@ def test_while_the_database_is_away_pictures_and_metrics_are_served_and_jobs_say
             assert problem(refused) == (503, "database_unavailable")
             assert "Retry-After" in refused.headers
             assert gateway.http.post("/v1/dehaze", content=HAZY).is_success
-            assert gateway.metric("unhaze_queue_up") == 3
+            assert gateway.metric("unhaze_queue_up") == 4
             postgres.start()
             assert list(gateway.client().jobs()) == []
-            assert gateway.metric("unhaze_queue_up") == 4
+            assert gateway.metric("unhaze_queue_up") == 5
             assert "a-password" not in gateway.output()

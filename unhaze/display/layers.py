@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import cv2
 import numpy as np
@@ -13,11 +13,13 @@ from unhaze.errors import PictureError
 from unhaze.formats.exif import read_orientation
 from unhaze.formats.source import Source, UnsuitedError
 from unhaze.formats.still import Still
-from unhaze.formats.tiff.file import Tiff
 from unhaze.pixels.kernels import Window
 from unhaze.pixels.planes import Planes
 from unhaze.pixels.raster import Raster
 from unhaze.pixels.samples import Samples
+
+if TYPE_CHECKING:  # GDAL is slow to import, and large for a drone that meets no TIFF
+    from unhaze.formats.tiff.file import Tiff
 
 _COLOUR_PHOTOGRAPHS = (None, Reason.ALREADY_DEHAZED)
 
@@ -52,12 +54,12 @@ class Layers:
 def layers_of(source: Source[Any]) -> Layers:
     """A TIFF stays in its file, and anything else is decoded now. A video gives its first frame."""
     try:
-        return _of_tiff(source) if isinstance(source, Tiff) else _of_decoded(source)
+        return _of_tiff(cast("Tiff", source)) if hasattr(source, "layers_to_show") else _of_decoded(source)
     except UnsuitedError as error:
         raise NoPreviewError(f"it cannot be shown: {error.reason.text}") from None
 
 
-def _of_tiff(tiff: Tiff) -> Layers:
+def _of_tiff(tiff: "Tiff") -> Layers:
     samples, stored = tiff.layers_to_show()
     images = [each.codec.image for each in stored]
     layers = [
