@@ -90,9 +90,8 @@ def test_a_key_sees_only_its_own_jobs(keyed):
     assert theirs not in seen
     for path, operations in keyed.http.get("/openapi.json").json()["paths"].items():
         for method in operations if "{job_id}" in path else ():
-            needed = {"json": {"name": "mine"}} if method == "patch" else {}
+            needed = {"params": {"name": "mine"}} if method == "patch" else {}
             needed |= {"params": {"level": 0, "x": 0, "y": 0}} if "/tiles/" in path else {}
-            needed |= {"json": {}} if path.endswith("/rerun") else {}
             response = keyed.http.request(
                 method, path.format(job_id=theirs, name="a.jpg"), headers=bearer(SURVEY), **needed
             )
