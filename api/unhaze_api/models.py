@@ -1,7 +1,5 @@
 """The models that the gateway serves. None is used before it has reproduced its reference outputs."""
 
-from dataclasses import replace
-
 from unhaze.errors import TemporaryError, UnhazeError
 from unhaze.pipeline import Dehazer, Model, Options
 
@@ -27,10 +25,10 @@ class Models:
 
         A version's first use waits for its check, so that a start need not load every model.
         """
-        model = self._dehazer.resolve(options)
-        pinned = replace(options, version=model.version)
-        if model not in self._active:
-            self._active.add(self._dehazer.warm_up(pinned))
+        pinned = self._dehazer.pin(options)
+        if not self._active.issuperset(models := self._dehazer.estimator(pinned).models):
+            self._dehazer.warm_up(pinned)
+            self._active.update(models)
         return pinned
 
     def check_ready(self) -> None:

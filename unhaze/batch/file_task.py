@@ -10,6 +10,7 @@ from typing import Any
 
 from unhaze import formats
 from unhaze.batch.budget import LARGE_FILE_BYTES, PixelBudget
+from unhaze.batch.described import with_description
 from unhaze.batch.estimates import Steadied
 from unhaze.batch.names import is_gis_sidecar, is_system_file, promises_picture
 from unhaze.batch.outputs import Output, digest
@@ -111,7 +112,8 @@ class _Attempt:
     """One look at a source and its output, and the work that follows from it."""
 
     def __init__(self, task: FileTask, dehazer: Dehazer, budget: PixelBudget) -> None:
-        self._task, self._dehazer, self._budget = task, dehazer, budget
+        self._task, self._budget = task, budget
+        self._dehazer, self._described = with_description(dehazer, task.source, task.name, task.options)
         self._model = dehazer.resolve(task.options)
         self._dehazes_video = task.options.video or task.asked_for
         self._options = replace(task.options, version=self._model.version, video=self._dehazes_video)
@@ -138,7 +140,7 @@ class _Attempt:
 
     def _settings(self, format: str) -> str:
         model = self._model
-        return f"{REVISION}/{model.name}/{model.digest[:32]}/{self._options.key(format)}"
+        return f"{REVISION}/{model.name}/{model.digest[:32]}/{self._options.key(format)}{self._described}"
 
     def run(self) -> FileResult:
         task = self._task

@@ -90,6 +90,7 @@ class Item:
     doubtful: bool = False
     may_be_hazy: bool = False
     warnings: list[str] = field(default_factory=list)
+    ndvi: list[float] | None = None
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> "Item":

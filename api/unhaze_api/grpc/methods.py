@@ -83,7 +83,8 @@ async def model_infer(gateway: Gateway, request: Any) -> Any:
     options, outputs, reports = inference.options, [], []
     for picture in inference.pictures:
         output, report = await gateway.pictures.dehaze(picture, inference.name, options)
-        options = replace(options, version=report.version)  # even if another is published meanwhile
+        used: Any = {"version" if report.model == options.model else "spectral_version": report.version}
+        options = replace(options, **used)  # even if another is published meanwhile
         outputs.append(output)
         reports.append(report)
     return write_response(request, outputs, reports)

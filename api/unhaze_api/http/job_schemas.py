@@ -154,6 +154,9 @@ class Item(BaseModel):
     doubtful: bool = Field(default=False, description="Whether that is so low that someone should look.")
     may_be_hazy: bool = Field(default=False, description="A picture or video that was copied unjudged.")
     warnings: list[str] = Field(default=[], description="What was odd about it, or could not be kept.")
+    ndvi: tuple[float, ...] | None = Field(
+        default=None, description="The mean before and after, if it has one."
+    )
     has_preview: bool = Field(description="Whether it is a picture or a video, as far as is known.")
     captured: str | None = Field(description="When it was taken, by the camera's clock.")
     latitude: float | None
@@ -176,6 +179,7 @@ class Item(BaseModel):
             known.seconds, known.steadied = result.seconds.get("total"), result.steadied
             known.confidence, known.warnings = result.confidence, list(result.warnings)
             known.doubtful, known.may_be_hazy = result.is_doubtful, result.may_be_hazy
+            known.ndvi = result.ndvi
             known.has_preview |= result.haze_level is not None
         return known
 

@@ -329,7 +329,7 @@ class JobStore:
         if row and row.request_hash == _hash(row.request, fingerprint):
             job = Job.from_row(row)
             # The default version may have moved on since the first attempt, which is still the same request.
-            options = replace(request.options, version=job.request.options.version)
+            options = request.options.with_versions_of(job.request.options)
             if job.request == replace(request, options=options) and not job.unknown_options:
                 return job
         raise IdempotencyError("this idempotency key was used for a different request")
