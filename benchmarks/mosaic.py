@@ -1,6 +1,8 @@
 """A generated mosaic, as one file or as tiles, against GDAL's copy of it on the same cores.
 
 python -m benchmarks.mosaic [--side 32768 | --tiles 1000] [--compress deflate lzw jpeg] [--cog] [--folder DIR]
+
+With --five-bands the one file has five bands of 16 bits, and all are dehazed.
 """
 
 import argparse
@@ -25,7 +27,7 @@ source, target, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 start = time.perf_counter()
 {}
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(time.perf_counter() - start, int(peak.split()[1]) * 1024 / 1e6)
+print(time.perf_counter() - start, time.process_time(), int(peak.split()[1]) * 1024 / 1e6)
 """
 COMMANDS = {
     "gdal": """
@@ -33,7 +35,10 @@ import rasterio.shutil
 with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
     rasterio.shutil.copy(source, target, **options)
 os.fsync(os.open(target, os.O_RDONLY))""",
-    "unhaze": "import unhaze; assert unhaze.dehaze_file(source, target).outcome == 'dehazed'",
+    "unhaze": """
+import unhaze
+spectral = {"bands": "all", "wavelengths": "668,560,475,842,717", "haze": "always"}
+assert unhaze.dehaze_file(source, target, **spectral if "5-bands" in source else {}).outcome == 'dehazed'""",
 }
 # Small files use the cores best side by side, for GDAL as for unhaze.
 TILE_COMMANDS = {
@@ -65,12 +70,15 @@ def creation_options(compress: str, cog: bool = False) -> dict[str, str]:
     return options | {"driver": "GTiff", "tiled": "YES", "blockxsize": "512", "blockysize": "512"}
 
 
-def generate(path: Path, side: int, options: dict[str, str]) -> None:
+def generate(path: Path, side: int, options: dict[str, str], five_bands: bool) -> None:
     """Hazy frames side by side, less a triangle of nodata at one corner."""
     frame = hazy_picture(20)[:2048, :4096]
+    if five_bands:
+        noise = np.random.default_rng(0).integers(20, size=(*frame.shape[:2], 5), dtype=np.uint16)
+        frame = frame[..., [0, 1, 2, 1, 1]] * np.array([10, 10, 10, 20, 15], np.uint16) + noise
     frames = np.vstack([frame, frame[::-1]])
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.03, 0, 500_000, 0, -0.03, 5_000_000)}
-    shape = {"width": side, "height": side, "count": 3, "dtype": "uint8", "nodata": 0}
+    shape = {"width": side, "height": side, "count": frame.shape[2], "dtype": frame.dtype, "nodata": 0}
     with rasterio.open(path, "w", **shape, **place, **options) as dataset:
         for top in range(0, side, len(frames)):
             for left in range(0, side, len(frames)):
@@ -94,13 +102,12 @@ def generate_tiles(folder: Path, count: int, options: dict[str, str]) -> None:
             dataset.write(part.transpose(2, 0, 1))
 
 
-def measure(name: str, source: Path, options: dict[str, str]) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
+def measure(name: str, source: Path, options: dict[str, str]) -> list[float]:
+    """Seconds by the clock and of the processor, and peak memory in MB."""
     program = MEASURED.format((TILE_COMMANDS if source.is_dir() else COMMANDS)[name])
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         arguments = [program, str(source), str(Path(folder, source.name)), json.dumps(options)]
-        seconds, memory = subprocess.check_output([sys.executable, "-c", *arguments]).split()
-    return float(seconds), float(memory)
+        return list(map(float, subprocess.check_output([sys.executable, "-c", *arguments]).split()))
 
 
 def main() -> None:
@@ -109,11 +116,12 @@ def main() -> None:
     parser.add_argument("--tiles", type=int, help=f"this many files of {TILE_SIDE} pixels a side")
     parser.add_argument("--compress", nargs="+", default=["deflate"])
     parser.add_argument("--cog", action="store_true")
+    parser.add_argument("--five-bands", action="store_true")
     parser.add_argument("--folder", type=Path, help="keeps the generated mosaics for the next run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for compress in arguments.compress:
-            kind = compress + "-cog" * arguments.cog
+            kind = compress + "-cog" * arguments.cog + "-5-bands" * arguments.five_bands
             name = f"{arguments.tiles}-tiles-{kind}" if arguments.tiles else f"{arguments.side}-{kind}.tif"
             source, options = (
                 (arguments.folder or Path(scratch)) / name,
@@ -122,14 +130,22 @@ def main() -> None:
             if not source.exists() and arguments.tiles:
                 generate_tiles(source, arguments.tiles, options)
             elif not source.exists() and arguments.cog:
-                generate(Path(scratch) / "plain.tif", arguments.side, creation_options("none"))
+                generate(
+                    Path(scratch) / "plain.tif",
+                    arguments.side,
+                    creation_options("none"),
+                    arguments.five_bands,
+                )
                 rasterio.shutil.copy(Path(scratch) / "plain.tif", source, **options)
             elif not source.exists():
-                generate(source, arguments.side, options)
-            (floor, floor_memory), (ours, memory) = (measure(key, source, options) for key in COMMANDS)
+                generate(source, arguments.side, options, arguments.five_bands)
+            (floor, floor_work, floor_memory), (ours, work, memory) = (
+                measure(key, source, options) for key in COMMANDS
+            )
             print(
                 f"{name}: GDAL {floor:.1f} s in {floor_memory:.0f} MB, "
-                f"unhaze {ours:.1f} s in {memory:.0f} MB, ratio {ours / floor:.2f}",
+                f"unhaze {ours:.1f} s in {memory:.0f} MB, ratio {ours / floor:.2f}, "
+                f"or {work / floor_work:.2f} in processor time",
                 flush=True,
             )
 

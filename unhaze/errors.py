@@ -65,6 +65,12 @@ class TooLargeError(PictureError):
     code = "too_large"
 
 
+class UnknownWavelengthsError(PictureError):
+    """All its bands were asked for, and neither it nor the caller says what they are."""
+
+    code = "unknown_wavelengths"
+
+
 class OutputExistsError(InputError):
     """Writing would replace a source, or a file that the caller did not ask to overwrite."""
 

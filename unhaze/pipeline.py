@@ -1,5 +1,6 @@
 """The one path that every picture takes: open, survey, estimate, judge, apply and write."""
 
+import copy
 import io
 import os
 import shutil
@@ -15,11 +16,12 @@ from unhaze import formats
 from unhaze.core.cpus import usable_cores
 from unhaze.core.field import Field
 from unhaze.core.limits import Limits
-from unhaze.core.options import Options
+from unhaze.core.options import SPECTRAL_MODEL, Options
 from unhaze.core.report import Reason, Report, Result, timing
 from unhaze.core.verdict import Estimate, Verdict, is_grey, judge, judge_along, judge_field
 from unhaze.errors import OutputExistsError, PictureError
 from unhaze.formats.arrays import Array
+from unhaze.formats.sidecars import read_descriptions
 from unhaze.formats.source import NOTE_START, FieldFor, Header, Joinable, Reading, Source, UnsuitedError, View
 from unhaze.models.estimator import Estimator
 from unhaze.models.loaded import LoadedModels
@@ -60,32 +62,47 @@ class Dehazer:
         )
         self.limits = limits
         self.loaded = LoadedModels(open_runtime or Providers().open)
+        self._descriptions: tuple[bytes, ...] = ()
+
+    def described_by(self, texts: tuple[bytes, ...]) -> "Dehazer":
+        """This dehazer, for a file that has these beside it: its .aux.xml, or ENVI's header."""
+        if texts == self._descriptions:
+            return self
+        other = copy.copy(self)
+        other._descriptions = texts
+        return other
 
     def resolve(self, options: Options) -> Model:
         """The model that `options` means now, with its `name`, `version` and `digest`."""
         return self.repository.resolve(options.model, options.version)
 
     def pin(self, options: Options) -> Options:
-        """`options` with the version filled in."""
-        return replace(options, version=self.resolve(options).version)
+        """`options` with the versions filled in."""
+        estimator = self.estimator(options)
+        spectral_version = estimator.spectral.version if estimator.spectral else None
+        return replace(options, version=estimator.model.version, spectral_version=spectral_version)
 
     def estimator(self, options: Options = DEFAULT_OPTIONS) -> Estimator:
         """What turns surveys into estimates, with the model that `options` means now."""
-        return Estimator(self.loaded, self.resolve(options), options)
+        model, spectral = self.resolve(options), None
+        if options.every_band and not model.is_spectral:
+            spectral = self.repository.resolve(SPECTRAL_MODEL, options.spectral_version)
+        return Estimator(self.loaded, model, options, spectral)
 
     def warm_up(self, options: Options = DEFAULT_OPTIONS) -> Model:
         """Load the model and check it against its reference outputs, before a service takes pictures."""
-        model = self.resolve(options)
-        self.loaded.check(model)
+        estimator = self.estimator(options)
+        for model in estimator.models:
+            self.loaded.check(model)
         compile_loops()
-        return model
+        return estimator.model
 
     @contextmanager
     def open(
         self, file: bytes | BinaryIO, name: str, options: Options = DEFAULT_OPTIONS, **how: Any
     ) -> Iterator[tuple[Source[BinaryIO], Reading]]:
         """A file as a source, checked against the limits. `how` sets more fields of its `Reading`."""
-        reading = Reading(name, options, self.limits, **how)
+        reading = Reading(name, options, self.limits, descriptions=self._descriptions, **how)
         try:
             if isinstance(file, bytes):
                 self.limits.check_bytes(len(file))
@@ -173,11 +190,11 @@ class Dehazer:
         overwrite: bool = False,
     ) -> Report:
         """Dehaze one file into another, which is whole or absent. Raises OutputExistsError or OSError too."""
-        estimator = self.estimator(options)
+        estimator, dehazer = self.estimator(options), self.described_by(read_descriptions(Path(src), options))
         with (
             open_output(Path(src), Path(dst), overwrite) as output,
             Path(src).open("rb") as file,
-            self.open(file, str(src), options, threads=usable_cores()) as (opened, reading),
+            dehazer.open(file, str(src), options, threads=usable_cores()) as (opened, reading),
         ):
             report = dehaze_source(opened, output, estimator, reading)
             if report.reason:
@@ -192,8 +209,8 @@ class Dehazer:
     ) -> tuple[np.ndarray, Report]:
         """H × W × 3 colours, or 4 with alpha, to a new array of the same shape and type, and its report.
 
-        `channels` is rgb or bgr. Samples are uint8, uint16, int16, or floats in 0..1. Raises
-        InvalidOptionError for any other array.
+        `channels` is rgb or bgr. Samples are uint8, uint16, int16, or floats in 0..1. With all bands and
+        their wavelengths, there may be any number. Raises InvalidOptionError for any other array.
         """
         array, reading = np.asarray(array), Reading("the array", options, self.limits)
         source = Array(array, channels, reading)
@@ -207,11 +224,12 @@ class Dehazer:
 
 def estimate_picture(source: Source[Any], estimator: Estimator, reading: Reading) -> Estimate | Reason:
     """What the model makes of a still, before any verdict, or why it is no colour photograph."""
+    estimator = estimator.suited_to(bool(source.header.wavelengths))
     try:
         estimate = next(_estimates(source, estimator, reading))[1]
     except UnsuitedError as error:
         return error.reason
-    return Reason.GREYSCALE if is_grey(estimate.thumbnail) else estimate
+    return Reason.GREYSCALE if not estimate.spectrum and is_grey(estimate.thumbnail) else estimate
 
 
 def dehaze_source(
@@ -227,6 +245,7 @@ def dehaze_source(
 
     `field`, `evidence` and `tile` are those that its group has settled on, if it has one.
     """
+    estimator = estimator.suited_to(bool(source.header.wavelengths))
     model, options, header = estimator.model, estimator.options, source.header
     try:
         if tile and field and not header.copy_reason:
@@ -251,6 +270,7 @@ def dehaze_source(
         seconds=reading.seconds,
         warnings=tuple(dict.fromkeys(reading.warnings)),
         confidence=verdict.confidence,
+        ndvi=verdict.ndvi,
     )
 
 
@@ -289,7 +309,8 @@ def _as_tile(
     """The mosaic's verdict holds. A tile of a hazy one is copied only if no pixel of it would move."""
     verdict, scaled = tile.verdict, field.scaled(reading.options.strength)
     if not verdict.reason:
-        verdict = replace(judge_field(field, None, reading.options), confidence=verdict.confidence)
+        own = judge_field(field, None, reading.options)
+        verdict = replace(verdict, reason=own.reason, haze_level=own.haze_level)
     for view in () if verdict.reason or reading.dry_run else source.views():
         if isinstance(view, Joinable):
             view.join(tile.levels, tile.collars)
@@ -302,6 +323,8 @@ def _estimates(
     """That of each view, with its time. Raises UnsuitedError."""
     if source.header.copy_reason:
         raise UnsuitedError(source.header.copy_reason)
+    if len(source.header.wavelengths) == 1:
+        raise UnsuitedError(Reason.LONE_BAND)
     for view in source.views():
         with timing(reading.seconds, "estimate"):
             survey = view.survey(estimator.size)

@@ -26,7 +26,8 @@ def dehaze(
     """Dehaze an array or a Pillow image into a new one of the same shape and type.
 
     An array is H × W × 3, or 4 with alpha, and may have a leading batch axis. Its samples are uint8, uint16,
-    int16, or floats in 0..1. OpenCV keeps blue first, and must say so:
+    int16, or floats in 0..1. With `bands="all"` and `wavelengths` it may have any number of bands.
+    OpenCV keeps blue first, and must say so:
 
         clear = unhaze.dehaze(cv2.imread("hazy.jpg"), channels="bgr")
 

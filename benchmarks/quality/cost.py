@@ -19,7 +19,7 @@ def cost(subject: Subject, data: Path, half: str) -> Iterator[str]:
     runtimes, seconds = [OnnxRuntime(model) for model in models], [list[float]() for _ in models]
     for _ in range(RUNS):
         for model, runtime, times in zip(models, runtimes, seconds, strict=True):
-            thumbnail, start = trial_thumbnail(model.size), time.perf_counter()
+            thumbnail, start = trial_thumbnail(model), time.perf_counter()
             predict(runtime, model, thumbnail)
             times.append(time.perf_counter() - start)
     for model, times in zip(models, seconds, strict=True):

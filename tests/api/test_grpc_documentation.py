@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 PIXELS, FILES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/grpc.md").read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("model", ModelRepository().names())
+@pytest.mark.parametrize("model", [each.name for each in ModelRepository().models() if not each.is_spectral])
 def test_one_script_runs_against_the_gateway_and_a_stock_triton(gateway, model, tmp_path):
     hazy = hazy_picture(640, 480)
     (tmp_path / "hazy.png").write_bytes(encode(hazy, "PNG"))

@@ -12,8 +12,28 @@ from tests.support import flights
 from tests.support.gateway import Gateway, problem
 from tests.support.pictures import hazy_picture
 from tests.support.runs import write_tree
+from tests.support.spectra import FIVE, counts, ground, veiled, write_bands
 from tests.support.tensors import files
 from unhaze.core.options import Options
+
+
+def test_all_bands_in_every_interface(gateway, dehazer, tmp_path):
+    data = write_bands(tmp_path / "a.tif", counts(veiled(ground()))).read_bytes()
+    options = {"bands": "all", "wavelengths": ",".join(map(str, FIVE))}
+    wanted = dehazer.process(data, "a.tif", Options(**options))
+    assert (wanted.report.outcome, wanted.report.model) == ("dehazed", "spectral")
+    assert problem(gateway.http.post("/v1/dehaze?bands=all", content=data))[1] == "unknown_wavelengths"
+    assert problem(gateway.http.post("/v1/dehaze?wavelengths=500", content=data))[0] == 422
+    with gateway.client() as client, InferenceServerClient(gateway.grpc_address) as grpc:
+        assert client.dehaze(data, bands="all", wavelengths=FIVE).data == wanted.data
+        batch = grpc.infer("fast", files(data, data), parameters=options).as_numpy("dehazed")
+        assert batch[:, 0].tolist() == [wanted.data] * 2
+        job = client.wait(client.submit(tmp_path, **options).id)
+        assert (job.bands, job.spectral_version) == ("all", wanted.report.version)
+        assert gateway.http.get(f"/v1/jobs/{job.id}/files/a.tif").content == wanted.data
+        assert [tuple(item.ndvi) for item in client.items(job.id)] == [wanted.report.ndvi]
+        assert gateway.http.get(f"/v1/jobs/{job.id}/previews/a.tif?side=after").is_success
+        assert 'id="ndvi"' in gateway.http.get(f"/v1/jobs/{job.id}/report").text
 
 
 def test_a_multispectral_tiff_is_dehazed_only_in_the_bands_named(gateway, dehazer, tmp_path):

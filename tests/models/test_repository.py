@@ -32,7 +32,7 @@ def test_an_empty_repository_or_a_newer_card_is_not_the_callers_fault(tmp_path):
     with pytest.raises(ModelError, match="holds no models"):
         ModelRepository(tmp_path).resolve("fast")
     with pytest.raises(ModelError, match="newer unhaze"):
-        ModelRepository(write_model(tmp_path, format=3)).resolve("fast")
+        ModelRepository(write_model(tmp_path, format=4)).resolve("fast")
 
 
 def test_the_command_lists_models(tmp_path):

@@ -59,11 +59,11 @@ def giving(evidence):
 def test_evidence_is_passed_on_and_a_model_that_promises_it_must_give_it(tmp_path):
     write_model(write_model(tmp_path), version=2, format=2)
     old, new = (ModelRepository(tmp_path).resolve("fast", version) for version in (1, 2))
-    assert predict(giving(None), old, trial_thumbnail(64)).evidence is None
-    assert predict(giving(-1.5), new, trial_thumbnail(64)).evidence == -1.5
+    assert predict(giving(None), old, trial_thumbnail(old)).evidence is None
+    assert predict(giving(-1.5), new, trial_thumbnail(new)).evidence == -1.5
     for evidence in (None, np.nan, [1, 2]):
         with pytest.raises(ModelOutputError, match="evidence"):
-            predict(giving(evidence), new, trial_thumbnail(64))
+            predict(giving(evidence), new, trial_thumbnail(new))
 
 
 def test_evidence_that_drifts_from_its_reference_is_refused(tmp_path):

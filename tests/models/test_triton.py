@@ -13,6 +13,7 @@ from tritonclient.grpc import InferInput
 from tests.support.pictures import clear_picture, difference, hazy_picture
 from tests.support.publishing import Published, serving, version_seen, write_version
 from tests.support.servers import wait_for
+from tests.support.spectra import FIVE, ground, veiled
 from tests.support.triton import Triton
 from unhaze.core.options import Options
 from unhaze.deployment import ModelSettings, ServiceDehazer
@@ -26,6 +27,7 @@ from unhaze_cli.main import main
 from unhaze_training.export import triton as configs
 
 SHIPPED = ModelRepository()
+WITH_ENSEMBLES = [model.name for model in SHIPPED.models() if not model.is_spectral]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,7 @@ def through_ensemble(server, name, pictures):
         return client.infer(name, [tensor]).as_numpy("dehazed")
 
 
-@pytest.mark.parametrize("name", SHIPPED.names())
+@pytest.mark.parametrize("name", WITH_ENSEMBLES)
 @pytest.mark.parametrize("size", [(1203, 900), (200, 120)])
 def test_a_stock_triton_agrees_with_the_library(stock, dehazer, name, size):
     picture = hazy_picture(*size)
@@ -59,13 +61,29 @@ def test_a_stock_triton_agrees_with_the_library(stock, dehazer, name, size):
     assert np.abs(remote.process_array(picture, Options(name)) - expected).max() <= 1
 
 
+def test_the_spectral_model_is_served_beside_the_others(stock, dehazer):
+    hazy, options = veiled(ground()), Options(bands="all", wavelengths=FIVE)
+    expected = dehazer.process_array(hazy, options)
+    assert np.abs(expected - hazy).max() > 0.05
+    remote = Dehazer(SHIPPED, open_runtime=triton.Triton(stock.url).open)
+    remote.warm_up(options)
+    assert np.abs(remote.process_array(hazy, options) - expected).max() < 1e-4
+
+
+def test_a_model_without_an_ensemble_is_reloaded():
+    with Triton(SHIPPED.root, load=[]) as server:
+        client = triton.Triton(server.url)
+        assert client.reload("spectral") is None
+        assert client.is_ready("spectral-field", SHIPPED.resolve("spectral").version)
+
+
 def test_versions_with_and_without_evidence_are_served_side_by_side(stock):
     server = triton.Triton(stock.url)
     for version, has_evidence in ((2, False), (3, True)):
         model = SHIPPED.resolve("fast", version)
         runtime = server.open(model)
         assert verify(runtime, model) < 1.5
-        assert (predict(runtime, model, trial_thumbnail(model.size)).evidence is not None) is has_evidence
+        assert (predict(runtime, model, trial_thumbnail(model)).evidence is not None) is has_evidence
 
 
 def test_the_ensemble_judges_each_picture_of_a_batch(stock):
@@ -160,7 +178,8 @@ def test_shipped_models_are_ready_for_gpu_nodes_and_for_rollbacks():
         assert (SHIPPED.root / name / "configs/tensorrt.pbtxt").read_text() == configs.tensorrt_config(
             name, network
         )
-        assert "model_version: -1" not in (SHIPPED.root / model.name / "config.pbtxt").read_text()
+    for name in WITH_ENSEMBLES:
+        assert "model_version: -1" not in (SHIPPED.root / name / "config.pbtxt").read_text()
 
 
 def with_ensemble(root, version):

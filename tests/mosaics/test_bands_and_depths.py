@@ -133,7 +133,7 @@ def test_pages_and_dng_are_copied(tmp_path, reason_for):
         ("landsat_uint16_nodata.tif", None),
         ("ycbcr_jpeg_mask.tif", None),
         ("naip_rgbn.tif", Reason.MULTISPECTRAL),
-        ("micasense_rededge_band1.tif", Reason.GREYSCALE),
+        ("micasense_rededge_band1.tif", Reason.MULTISPECTRAL),
     ],
 )
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

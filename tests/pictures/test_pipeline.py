@@ -74,6 +74,7 @@ def test_the_report_is_plain_json(fixed_dehazer):
         "height": 240,
         "warnings": [],
         "confidence": None,
+        "ndvi": None,
     }
 
 

@@ -22,6 +22,7 @@ from tests.support.pictures import hazy_jpeg, hazy_picture
 from tests.support.publishing import Published, write_version
 from tests.support.runs import frames, write_tree
 from tests.support.servers import wait_for
+from tests.support.spectra import REDEDGE, counts, ground, veiled, write_bands
 from tests.support.videos import write_video
 
 FOLDERS = "flight", "monday", "tuesday", "card"
@@ -106,6 +107,7 @@ def reader(page, tmp_path, gateway, minio, bucket):
     write_tiff(folder / "ortho.tif", picture)
     write_tiles(folder / "tiles", picture, cut(picture.shape, 1, 2))
     write_tiff(folder / "rgbn.tif", np.dstack([picture, picture[..., 0]]), photometric="minisblack")
+    write_bands(folder / "field.tif", counts(veiled(ground())), REDEDGE)
     write_video(folder / "DJI_0001.MP4", [picture] * 3)
     write_tree(f"{reader.s3}/flights/north", frames(3))
     if "release.key" in text:  # a release is out, unless the page begins by making its key

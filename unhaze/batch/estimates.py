@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from unhaze import formats
 from unhaze.batch.budget import PixelBudget
+from unhaze.batch.described import with_description
 from unhaze.batch.mosaics import TileSet
 from unhaze.batch.names import projection_names, world_file_names
 from unhaze.batch.outputs import digest
@@ -47,7 +48,7 @@ class EstimateTask:
 class EstimateResult:
     """`estimate` is None for a file that is not a frame, or cannot be read: its FileTask will say why.
 
-    `tile` is a packed Tile, for a picture that lies on a map.
+    `tile` is a packed Tile, for a picture that lies on a map or is one band of a capture.
     """
 
     name: str
@@ -69,7 +70,7 @@ def estimate_file(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> 
     """Estimate one frame, or reduce one tile. Raises only what `produce_output` does."""
     started, found = time.perf_counter(), None
     try:
-        found = _estimate(task, dehazer, budget)
+        found = _estimate(task, with_description(dehazer, task.source, task.name, task.options)[0], budget)
     except UnhazeError as error:
         if not is_fault_of_file(error):
             raise
@@ -90,7 +91,7 @@ def _estimate(task: EstimateTask, dehazer: Dehazer, budget: PixelBudget) -> Fram
         with dehazer.open(data, name, task.options) as (source, _):
             position = _position_of_tile(task, source)
         take_turn(source.header.pixels)
-        if position:
+        if position or source.header.band:
             return reduce_tile(io.BytesIO(data), *facts, position, task.among)
         return estimate_frame(data, *facts)
 
@@ -107,7 +108,7 @@ def _estimate_streamed(
             with dehazer.open(file, name, task.options) as (source, _):
                 position = _position_of_tile(task, source)
             with budget.long_turn(source.header.pixels) as give_way:
-                if position:
+                if position or source.header.band:
                     return reduce_tile(file, *facts, position, task.among, give_way)
                 return estimate_frame(file, *facts) if reader.size <= LARGEST_TIFF_FRAME else None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from unhaze.batch.budget import PixelBudget
+from unhaze.batch.captures import settle_captures
 from unhaze.core.field import Field
 from unhaze.core.file_result import FileResult
 from unhaze.core.options import Options
@@ -37,6 +38,7 @@ class MosaicTask:
 class MosaicResult:
     field: Field
     verdict: Verdict
+    evidence: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,29 @@ class TileSet:
     def settle(
         self, options: Options, checkpoint: Callable[[], None]
     ) -> Iterator[tuple[str, Decision | None]]:
-        """Each tile with what its mosaic has decided for it, or with None if it belongs to none."""
+        """Each tile with what its mosaic or capture has decided for it, or None if it belongs to neither."""
 
         def load(name: str) -> bytes:
             checkpoint()
             return self.load(name)
 
-        alone = dict.fromkeys(self.tiles)
-        for mosaic in find_mosaics(self.tiles, load, self.is_named):
-            if not (surveyed := mosaic.survey(load)):
-                continue
-            result = self.perform(MosaicTask(next(iter(mosaic.tiles)), surveyed.survey, options))
+        def estimate(name: str, survey: Survey) -> MosaicResult | None:
+            result = self.perform(MosaicTask(name, survey, options))
             if isinstance(result, FileResult):  # it hung or crashed, and the batch must still end
-                log.error(
-                    "a mosaic's tiles are dehazed apart", extra={"file": result.name, "code": result.code}
-                )
+                log.error("a group's files are taken apart", extra={"file": result.name, "code": result.code})
+                return None
+            return result
+
+        def ask(name: str, survey: Survey) -> tuple[Field, float | None] | None:
+            return (result.field, result.evidence) if (result := estimate(name, survey)) else None
+
+        alone = dict.fromkeys(self.tiles)
+        for name, decision in settle_captures(self.tiles, load, ask, options):
+            del alone[name]
+            yield name, decision
+        for mosaic in find_mosaics(self.tiles, load, self.is_named):
+            surveyed = mosaic.survey(load)
+            if not (surveyed and (result := estimate(next(iter(mosaic.tiles)), surveyed.survey))):
                 continue
             for name, field, terms in mosaic.cut(result.field, result.verdict, surveyed):
                 del alone[name]
@@ -75,10 +85,10 @@ class TileSet:
 
 def estimate_mosaic(task: MosaicTask, dehazer: Dehazer, budget: PixelBudget) -> MosaicResult:
     """Raises only what `produce_output` does."""
-    estimator = dehazer.estimator(task.options)
+    estimator = dehazer.estimator(task.options).suited_to(bool(task.survey.spectrum))
     with budget.long_turn(task.survey.means[..., 0].size) as give_way:
         estimate = estimator.estimate(task.survey, give_way)
-    return MosaicResult(estimate.field, judge(estimate, task.options))
+    return MosaicResult(estimate.field, judge(estimate, task.options), estimate.evidence)
 
 
 class TileSpool:

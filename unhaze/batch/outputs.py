@@ -29,6 +29,7 @@ _REMEMBERED = (
     "height",
     "steadied",
     "confidence",
+    "ndvi",
     "warnings",
 )
 

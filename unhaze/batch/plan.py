@@ -132,10 +132,10 @@ def _plan_vrt(src: str, dst: str) -> Plan:
 
 
 def _companions(name: str) -> list[str]:
-    """The files that place and mask a picture, or hold a video's telemetry."""
+    """The files that place, mask and describe a picture, or hold a video's telemetry."""
     stem = name.removesuffix(PurePosixPath(name).suffix)
     placing = [each for each in sidecar_names(name) if not is_overviews(each)]
-    return [*placing, *projection_names(name), stem + ".srt", stem + ".SRT"]
+    return [*placing, *projection_names(name), stem + ".hdr", name + ".hdr", stem + ".srt", stem + ".SRT"]
 
 
 def _plan_tree(src: str, dst: str) -> Plan:

@@ -19,6 +19,7 @@ _UNJUDGED = (
     "tiff_coding",
     "raw",
     "multispectral",
+    "lone_band",
     "layered",
     "animated",
 )
@@ -30,8 +31,8 @@ class FileResult:
 
     `resumed` means that the right output was already there. `size` is the output's, in bytes. `seconds` has
     the total and the stages that ran. The model's fields are None where no picture was read. `steadied`
-    means that the frames around it changed its correction or its verdict. `confidence` and `warnings` are
-    as in a Report.
+    means that the frames around it changed its correction or its verdict. `confidence`, `warnings` and
+    `ndvi` are as in a Report.
     """
 
     name: str
@@ -50,9 +51,11 @@ class FileResult:
     seconds: dict[str, float] = field(default_factory=dict)
     confidence: float | None = None
     warnings: tuple[str, ...] = ()
+    ndvi: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "warnings", tuple(self.warnings))  # JSON gives a list
+        object.__setattr__(self, "warnings", tuple(self.warnings))  # JSON gives lists
+        object.__setattr__(self, "ndvi", self.ndvi and tuple(self.ndvi))
 
     @classmethod
     def of(cls, name: str, report: Report, size: int | None, steadied: bool = False) -> "FileResult":
@@ -72,6 +75,7 @@ class FileResult:
             seconds=report.seconds,
             confidence=report.confidence,
             warnings=report.warnings,
+            ndvi=report.ndvi,
         )
 
     @classmethod

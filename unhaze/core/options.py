@@ -5,12 +5,14 @@ The command, HTTP, gRPC, the client, jobs, the drone and the resume key all read
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
 
+from unhaze.core.spectrum import MOST_BANDS
 from unhaze.errors import InvalidOptionError
 
-DEFAULT_MODEL = "fast"
+DEFAULT_MODEL, SPECTRAL_MODEL = "fast", "spectral"
+_WITH_BANDS = ("tiff", "jp2", "j2k")
 _HAZE = ("auto", "always")
 
 
@@ -49,11 +51,24 @@ def _whole(value: Any) -> int:
     return int(value)
 
 
-def _bands(value: Any) -> tuple[int, ...]:
-    bands = tuple(map(_whole, value.replace(",", " ").split() if isinstance(value, str) else value))
+def _items(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _bands(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str) and value.strip().lower() == "all":
+        return "all"
+    bands = tuple(map(_whole, _items(value)))
     if not len(bands) == len(set(bands)) == 3 or 0 in bands:
         raise ValueError
     return bands
+
+
+def _wavelengths(value: Any) -> tuple[float, ...]:
+    centres = tuple(map(float, _items(value)))
+    if not (any(centres) and len(centres) <= MOST_BANDS and all(c == 0 or 100 <= c < 1e5 for c in centres)):
+        raise ValueError
+    return centres
 
 
 def _switch(value: Any) -> bool:
@@ -85,13 +100,14 @@ class Options:
         "a whole number",
         {"type": "integer", "minimum": 0},
     )
-    bands: tuple[int, ...] | None = _option(
+    bands: tuple[int, ...] | Literal["all"] | None = _option(
         None,
-        "The red, green and blue bands of a multispectral TIFF, counted from 1, such as 3,2,1.",
+        "all corrects every reflective band of a multispectral file or capture. Three numbers from 1, such "
+        "as 3,2,1, correct only those, as red, green and blue.",
         _bands,
-        "three different numbers from 1, such as 3,2,1",
-        {"type": "string", "examples": ["3,2,1"]},
-        formats=("tiff",),
+        "all, or three different numbers from 1, such as 3,2,1",
+        {"type": "string", "examples": ["all", "3,2,1"]},
+        formats=_WITH_BANDS,
     )
     video: bool = _option(
         False,
@@ -109,6 +125,22 @@ class Options:
         "auto or always",
         {"type": "string", "enum": list(_HAZE)},
     )
+    wavelengths: tuple[float, ...] | None = _option(
+        None,
+        "With all bands: their centres in nm, where the file does not say. 0 leaves a band alone.",
+        _wavelengths,
+        "the centre of each band in nm, or 0, such as 475,560,668,842",
+        {"type": "string", "examples": ["475,560,668,717,842"]},
+        formats=_WITH_BANDS,
+    )
+    spectral_version: int | None = _option(
+        None,
+        "With all bands: a version of the spectral model other than its highest.",
+        _whole,
+        "a whole number",
+        {"type": "integer", "minimum": 0},
+        formats=_WITH_BANDS,
+    )
 
     def __post_init__(self) -> None:
         for name, option in DECLARED.items():
@@ -119,6 +151,20 @@ class Options:
                 object.__setattr__(self, name, option.parse(value))
             except (ValueError, TypeError, OverflowError):
                 raise InvalidOptionError(f"{name} must be {option.expected}, not {value!r:.100}") from None
+        if self.wavelengths and not self.every_band:
+            raise InvalidOptionError("wavelengths are used only when bands is all")
+
+    @property
+    def every_band(self) -> bool:
+        return self.bands == "all"
+
+    @property
+    def colours(self) -> tuple[int, ...] | None:
+        """The bands that were named as red, green and blue."""
+        return self.bands if isinstance(self.bands, tuple) else None
+
+    def with_versions_of(self, other: "Options") -> "Options":
+        return replace(self, version=other.version, spectral_version=other.spectral_version)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Options":

@@ -22,12 +22,20 @@ class Reason(str, Enum):
     TRANSPARENT = "transparent", "wholly transparent"
     ANIMATED = "animated", "animations are not dehazed"
     RAW = "raw", "RAW and DNG files hold sensor data: develop them first"
-    MULTISPECTRAL = "multispectral", "multispectral: name its red, green and blue bands to dehaze those"
+    MULTISPECTRAL = "multispectral", "multispectral: dehaze it with --bands all"
+    LONE_BAND = (
+        "lone_band",
+        "one band of a capture: dehaze the folder that has them all, without --independent",
+    )
+    NOT_GROUND = "not_ground", "a quality band, or one in which the air hides the ground"
     LAYERED = "layered", "TIFFs of several pages or layers are not dehazed"
     TIFF_CODING = "tiff_coding", "this TIFF's sample type, colour model or compression is not dehazed"
     VIDEO_CODING = "video_coding", "this video's codec or pixel format is not dehazed"
     JPEG_CODING = "jpeg_coding", "lossless, hierarchical and 12-bit JPEGs are not dehazed"
-    UNSUPPORTED_FORMAT = "unsupported_format", "this format is not dehazed: save it as JPEG, PNG or TIFF"
+    UNSUPPORTED_FORMAT = (
+        "unsupported_format",
+        "this format is not dehazed: save a picture as JPEG, PNG or TIFF, and a video as MP4",
+    )
 
     def __new__(cls, code: str, text: str = "") -> "Reason":
         member = str.__new__(cls, code)
@@ -46,7 +54,8 @@ class Report:
     `width` and `height` are as stored, before any EXIF orientation, and 0 for RAW files.
     `seconds` has the stages that ran, of decode, estimate, apply and encode. `warnings` say what was odd
     about the file, and what of it could not be kept. `confidence` is the chance that the verdict of haze
-    or no haze is right; None if the model gives no evidence.
+    or no haze is right; None if the model gives no evidence. `ndvi` is the mean before and after, where all
+    bands were corrected and they include red and near infrared.
     """
 
     outcome: Literal["dehazed", "copied"]
@@ -62,6 +71,7 @@ class Report:
     seconds: dict[str, float]
     warnings: tuple[str, ...] = ()
     confidence: float | None = None
+    ndvi: tuple[float, ...] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain JSON values."""

@@ -13,6 +13,7 @@ import numpy as np
 from unhaze.core.field import Field
 from unhaze.core.options import Options
 from unhaze.core.report import Reason
+from unhaze.core.spectrum import Kind, Spectrum, colour_bands, ndvi, ndvi_bands
 
 _LEVEL = 1 / 255
 _UNSEEN = 0.5  # levels
@@ -37,21 +38,27 @@ class Estimate:
 
     `evidence` is the log-odds that there is haze. It is None from a model that decides for itself, whose
     field for a clear picture is the identity. `haze_level` is the field's, over the ground alone.
+    `spectrum` is for a picture of other bands than red, green and blue.
     """
 
     field: Field
     thumbnail: np.ndarray
     haze_level: float
     evidence: float | None = None
+    spectrum: Spectrum | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`reason` is why the picture is left as it is, or None. `confidence` runs from 0.5 to 1."""
+    """`reason` is why the picture is left as it is, or None. `confidence` runs from 0.5 to 1.
+
+    `ndvi` is the picture's mean before and after.
+    """
 
     reason: Reason | None
     haze_level: float | None = None
     confidence: float | None = None
+    ndvi: tuple[float, ...] | None = None
 
 
 def says_haze(evidence: float | None, options: Options) -> bool:
@@ -60,7 +67,13 @@ def says_haze(evidence: float | None, options: Options) -> bool:
 
 def judge(estimate: Estimate, options: Options) -> Verdict:
     """The verdict on one picture."""
-    moved = estimate.field.scaled(options.strength).movement(estimate.thumbnail)
+    scaled = estimate.field.scaled(options.strength)
+    moved = scaled.movement(estimate.thumbnail)
+    if estimate.spectrum:
+        verdict = _verdict(float(moved.max()), None, estimate.haze_level, estimate.evidence, options)
+        if verdict.confidence and not verdict.reason and _is_ordinary_air(estimate.field, estimate.spectrum):
+            verdict = replace(verdict, reason=Reason.LITTLE_HAZE)
+        return replace(verdict, ndvi=_mean_ndvi(estimate, scaled.scaled(not verdict.reason)))
     verdict = _verdict(float(moved.max()), estimate.field, estimate.haze_level, estimate.evidence, options)
     # Asked last, so that clear snow is reported as clear.
     return Verdict(Reason.GREYSCALE) if not verdict.reason and is_grey(estimate.thumbnail) else verdict
@@ -134,17 +147,31 @@ def is_grey(thumbnail: np.ndarray) -> bool:
     return all(np.abs(thumbnail[..., band] - thumbnail[..., 1]).max() < _LEVEL for band in (0, 2))
 
 
+def _is_ordinary_air(field: Field, spectrum: Spectrum) -> bool:
+    """Whether the visible veil is within what clear days differ by. Only reflectance has a unit to tell."""
+    visible = field.of_bands(colour_bands(spectrum.wavelengths))
+    return spectrum.kind == Kind.REFLECTANCE and visible.haze_level < _FAINT_VEIL
+
+
+def _mean_ndvi(estimate: Estimate, field: Field) -> tuple[float, ...] | None:
+    if not (bands := estimate.spectrum and ndvi_bands(estimate.spectrum.wavelengths)):
+        return None
+    before = estimate.thumbnail.take(bands, axis=2)
+    after = field.of_bands(bands).applied(before)
+    return tuple(round(float(ndvi(each[..., 0], each[..., 1]).mean()), 4) for each in (before, after))
+
+
 def _discounted(evidence: float) -> float:
     return math.copysign(min(abs(evidence), _SUREST) ** 2 / _SURE, evidence)
 
 
 def _verdict(
-    moved: float, field: Field, haze_level: float, evidence: float | None, options: Options
+    moved: float, field: Field | None, haze_level: float, evidence: float | None, options: Options
 ) -> Verdict:
     """`moved` is the most that the field would move a pixel, in levels."""
     is_hazy, confidence = says_haze(evidence, options), _confidence(evidence, options)
     # A model that gives evidence has a field for every picture, and a faint one is not worth a new file.
-    is_faint = confidence is not None and np.percentile(field.veil.mean(axis=2), 99) < _FAINT_VEIL
+    is_faint = field and confidence is not None and np.percentile(field.veil.mean(axis=2), 99) < _FAINT_VEIL
     reason = None if is_hazy and moved >= _UNSEEN and not is_faint else Reason.LITTLE_HAZE
     return Verdict(reason if options.strength else Reason.ZERO_STRENGTH, haze_level * is_hazy, confidence)
 

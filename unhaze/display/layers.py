@@ -79,7 +79,10 @@ def _of_decoded(source: Source[Any]) -> Layers:
     def read(window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         return np.ascontiguousarray(pixels[window.slices]), None if mask is None else mask[window.slices]
 
-    samples, layer = replace(raster.samples, inside=None), Layer(len(pixels), pixels.shape[1], read)
+    samples, layer = (
+        replace(raster.samples.in_colour(), inside=None),
+        Layer(len(pixels), pixels.shape[1], read),
+    )
     return Layers(size[::-1] if orientation > 4 else size, samples, pixels.dtype, [layer], pixels.nbytes)
 
 

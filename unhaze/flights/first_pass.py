@@ -27,7 +27,7 @@ def estimate_frame(
     with dehazer.open(data, name, options, least_side=estimator.size) as (source, reading):
         header, capture = source.header, source.capture()
         # Mosaics are estimated window by window, and a tile of one is no camera's frame.
-        if header.moving or (header.held_pixels is not None and not capture.camera):
+        if header.moving or header.wavelengths or (header.held_pixels is not None and not capture.camera):
             return None
         estimate = estimate_picture(source, estimator, reading)
     if isinstance(estimate, Reason):
@@ -42,7 +42,7 @@ def reduce_tile(
     dehazer: Dehazer,
     options: Options,
     fingerprint: str,
-    position: Position,
+    position: Position | None,
     among: int,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> bytes | None:
@@ -50,7 +50,6 @@ def reduce_tile(
     with dehazer.open(file, name, options, checkpoint=checkpoint) as (source, _), suppress(UnsuitedError):
         for view in () if source.header.copy_reason or source.header.moving else source.views():
             if isinstance(view, Joinable):
-                return pack_tile(
-                    view, source.header, position, fingerprint, dehazer.resolve(options).size, among
-                )
+                size = dehazer.estimator(options).suited_to(bool(source.header.wavelengths)).size
+                return pack_tile(view, source.header, position, fingerprint, size, among)
     return None

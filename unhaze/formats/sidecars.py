@@ -2,9 +2,14 @@
 
 import posixpath
 import re
+from contextlib import suppress
+from pathlib import Path, PurePath
 from xml.etree import ElementTree
 
 from unhaze import formats
+from unhaze.core.options import Options
+
+LARGEST_DESCRIPTION = 4 * 1024**2
 
 _PYRAMID = re.compile(r"(?P<raster>.+?)(\.ovr)+(\.aux\.xml)?", re.IGNORECASE | re.DOTALL)
 _AUXILIARY = re.compile(r"(?P<raster>.+)\.(aux\.xml|aux|rrd)", re.IGNORECASE | re.DOTALL)
@@ -12,6 +17,25 @@ _AUXILIARY = re.compile(r"(?P<raster>.+)\.(aux\.xml|aux|rrd)", re.IGNORECASE | r
 _ERDAS = b"EHFA_HEADER_TAG"
 _ERDAS_GEOREFERENCING = re.compile(rb"(Map_Info|MapToPixelXForm|Projection|ProjectionX)\0")
 _ERDAS_STALE = re.compile(rb"(Eimg_Layer_SubSample|RRDNamesList|Statistics|Descriptor_Table)\0")
+
+
+def description_names(raster: str, options: Options) -> list[str]:
+    """The files that may say what its numbers mean. A TIFF has tags for all of that but its wavelengths."""
+    format = formats.named_as(raster)
+    if not (format and format.name in (("jpeg2000", "tiff") if options.every_band else ("jpeg2000",))):
+        return []
+    stem = raster.removesuffix(PurePath(raster).suffix)
+    return [stem + ".hdr", raster + ".hdr"] * options.every_band + [raster + ".aux.xml"]
+
+
+def read_descriptions(raster: Path, options: Options) -> tuple[bytes, ...]:
+    """Those that lie beside a local file."""
+    texts = []
+    for path in map(raster.with_name, description_names(raster.name, options)):
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size <= LARGEST_DESCRIPTION:
+                texts.append(path.read_bytes())
+    return tuple(texts)
 
 
 def pyramid_of(name: str) -> str | None:

@@ -25,7 +25,7 @@ class Reading:
     """How a source is to be read. `checkpoint` is called between pieces of work, and may raise to stop it.
 
     In a `dry_run` it is judged and not written. With a `least_side` it is only surveyed, and may decode no
-    more than that many pixels along each side.
+    more than that many pixels along each side. `descriptions` are the texts of its sidecars.
     The source adds to `seconds`, by stage, and to `warnings`, for the file's record.
     """
 
@@ -36,8 +36,23 @@ class Reading:
     checkpoint: Callable[[], None] = lambda: None
     dry_run: bool = False
     least_side: int | None = None
+    descriptions: tuple[bytes, ...] = ()
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BandOf:
+    """What a file of one band says about its capture or scene, whose files all have the same `key`.
+
+    `camera` and `time` are as in a Capture. `calibration` and `response` are a Calibration's method and grid.
+    """
+
+    key: str
+    camera: str = ""
+    time: str = ""
+    calibration: str = ""
+    response: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Header:
 
     `held_pixels` is set for a file that is worked on piece by piece: see `pixels`. A `moving` source is a
     video, each of whose frames gets a field of its own. `position` is where the file says that it lies.
+    `wavelengths` are those of the bands to be surveyed, if they are not colours. With one, `band` is set.
     """
 
     format: str
@@ -56,6 +72,8 @@ class Header:
     held_pixels: int | None = None
     moving: bool = False
     position: Position | None = field(default=None, repr=False, compare=False)
+    wavelengths: tuple[float, ...] = field(default=(), repr=False)
+    band: BandOf | None = field(default=None, repr=False)
 
     @property
     def pixels(self) -> int:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from unhaze.core.field import Field
 from unhaze.core.report import timing
+from unhaze.core.spectrum import COLOURS, colour_bands
 from unhaze.formats.exif import Capture, read_capture
 from unhaze.formats.jpeg.previews import Previews
 from unhaze.formats.profiles import goes_all_round
@@ -52,7 +53,8 @@ class Still(ABC):
         with timing(self.reading.seconds, "apply"):
             field = field_for(raster) or Field.identity()
             field = field.wrapped() if goes_all_round(self.xmp) else field
-            previews = Previews(raster.sketch(), raster.pixels.shape[:2], field)
+            shown = colour_bands(self.header.wavelengths or COLOURS)
+            previews = Previews(raster.sketch()[..., shown], raster.pixels.shape[:2], field.of_bands(shown))
             raster.apply(field)
         with timing(self.reading.seconds, "encode"):
             # A file in memory takes one piece without copying it.

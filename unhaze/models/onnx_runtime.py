@@ -74,7 +74,7 @@ def _cuda_options(release: str) -> dict[str, str]:
 
 def _tensorrt_options(model: Model, engines: Path | None) -> dict[str, str]:
     # With every shape given, the engine is built as the session opens, and never again during a request.
-    shape = f"thumbnail:1x3x{model.size}x{model.size}"
+    shape = "thumbnail:" + "x".join(map(str, (1, *model.input_shape)))
     options = {f"trt_profile_{bound}_shapes": shape for bound in ("min", "opt", "max")}
     if engines:
         options |= {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(engines)}

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from unhaze.errors import ModelError, UnknownModelError
+from unhaze.models import bands
 
 # A network of the second format leaves the verdict to its caller. An unhaze that knows only the first would
 # dehaze every picture with it, and so must refuse it.
-CARD_FORMAT, EVIDENCE_CARD_FORMAT = 1, 2
+# One of the third does so too, and takes any bands, as `unhaze.models.bands` lays them out.
+CARD_FORMAT, EVIDENCE_CARD_FORMAT, SPECTRAL_CARD_FORMAT = _FORMATS = 1, 2, 3
 _SUFFIX = "-field"
 
 
@@ -33,7 +35,17 @@ class Model:
     @property
     def gives_evidence(self) -> bool:
         """Whether the network gives the odds of haze beside its field, rather than deciding for itself."""
-        return self.card.get("format") == EVIDENCE_CARD_FORMAT
+        return self.card.get("format") in (EVIDENCE_CARD_FORMAT, SPECTRAL_CARD_FORMAT)
+
+    @property
+    def is_spectral(self) -> bool:
+        return self.card.get("format") == SPECTRAL_CARD_FORMAT
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """Without the batch."""
+        side = self.size // bands.CELL
+        return (bands.PLANES, side, side) if self.is_spectral else (3, self.size, self.size)
 
     @property
     def network(self) -> Path:
@@ -118,7 +130,7 @@ def _read_card(path: Path) -> dict[str, Any]:
         card = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise ModelError(f"{path} cannot be read: {error}") from error
-    if not isinstance(card, dict) or card.get("format") not in (CARD_FORMAT, EVIDENCE_CARD_FORMAT):
+    if not isinstance(card, dict) or card.get("format") not in _FORMATS:
         raise ModelError(f"{path} is not a model card of a known format: it may need a newer unhaze")
     if not isinstance(card.get("size"), int) or card["size"] < 1:
         raise ModelError(f"{path} does not give the network's input size")

@@ -6,6 +6,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from unhaze.errors import ModelError, ModelOutputError
+from unhaze.models.bands import ASKED
 from unhaze.models.repository import Model
 
 # The reference is stored in half precision, which alone is worth a level under dense haze.
@@ -24,7 +25,7 @@ class Runtime(Protocol):
     def run(self, thumbnails: np.ndarray) -> dict[str, np.ndarray]:
         """N × 3 × S × S float32 in; `gain`, `offset` and perhaps `detail` out, each N × 3 × h × w.
 
-        Some networks also give `evidence`, N × 1.
+        Some networks also give `evidence`, N × 1. A spectral one has other planes, in and out.
         """
 
 
@@ -46,14 +47,15 @@ def predict(runtime: Runtime, model: Model, thumbnail: np.ndarray, with_detail: 
     picture that the thumbnail holds in full.
     """
     outputs = runtime.run(np.ascontiguousarray(thumbnail.transpose(2, 0, 1)[None]))
+    bands = ASKED if model.is_spectral else 3
 
     def refuse(fault: str) -> ModelOutputError:
         return ModelOutputError(f"model {model.name} version {model.version} gave {fault}")
 
     def take(name: str) -> np.ndarray:
         output = outputs.get(name)
-        if output is None or output.ndim != 4 or output.shape[:2] != (1, 3) or output.size == 0:
-            raise refuse(f"no {name} of shape 1 × 3 × h × w")
+        if output is None or output.ndim != 4 or output.shape[:2] != (1, bands) or output.size == 0:
+            raise refuse(f"no {name} of shape 1 × {bands} × h × w")
         if output.shape != outputs["gain"].shape:
             raise refuse(f"its {name} and its gain in different shapes")
         if not np.isfinite(output).all():
@@ -83,7 +85,7 @@ def verify(runtime: Runtime, model: Model) -> float | None:
     """
     path = model.folder / "reference.npz"
     if not path.exists():
-        predict(runtime, model, trial_thumbnail(model.size))
+        predict(runtime, model, trial_thumbnail(model))
         return None
     try:
         with np.load(path) as stored:
@@ -108,6 +110,7 @@ def verify(runtime: Runtime, model: Model) -> float | None:
     return worst
 
 
-def trial_thumbnail(size: int) -> np.ndarray:
-    """A size × size × 3 ramp, for a run whose answer is not known."""
-    return np.linspace(0.2, 0.9, 3 * size**2, dtype=np.float32).reshape(size, size, 3)
+def trial_thumbnail(model: Model) -> np.ndarray:
+    """A ramp of the shape that `predict` takes, for a run whose answer is not known."""
+    planes, side, _ = model.input_shape
+    return np.linspace(0.2, 0.9, planes * side**2, dtype=np.float32).reshape(side, side, planes)

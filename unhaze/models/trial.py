@@ -28,7 +28,7 @@ def try_model(model: Model, provider: str, open_on: Callable[[Model, str], Runti
     try:
         runtime = open_on(model, provider)
         drift = verify(runtime, model)
-        thumbnail, seconds = trial_thumbnail(model.size), list[float]()
+        thumbnail, seconds = trial_thumbnail(model), list[float]()
         while len(seconds) < _MOST_RUNS and sum(seconds) < _MOST_SECONDS:
             start = time.perf_counter()
             predict(runtime, model, thumbnail)

@@ -72,10 +72,17 @@ class Triton:
         return None
 
     def reload(self, name: str) -> str | None:
-        """As `load`, for a model's network and then its ensemble."""
-        if refusal := self.load(f"{name}-field") or self.load(name):
+        """As `load`, for a model's network and then its ensemble, which a spectral model lacks."""
+        if refusal := self.load(f"{name}-field") or (self.load(name) if self._may_have(name) else None):
             log.info("Triton did not reload %s: %s", name, refusal)
         return refusal
+
+    def _may_have(self, name: str) -> bool:
+        try:
+            index = self.client.get_model_repository_index(client_timeout=self.deadline)
+        except InferenceServerException:
+            return True
+        return any(model.name == name for model in index.models)
 
     def retrying(self, call: Callable[[], T]) -> T:
         """Raises TritonUnavailableError, or ModelError for what would only fail again."""

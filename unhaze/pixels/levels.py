@@ -1,10 +1,13 @@
 """What a picture's numbers mean: which is black, which is white, and how far a result may go."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from unhaze.core.spectrum import Kind, Spectrum
 
 SAMPLE_TYPES = {
     np.dtype(name): white
@@ -23,7 +26,8 @@ class Units:
     """What a file declares. A sample stands for sample · scale + offset, by band, in `bits` if they are few.
 
     `linear` is for a photograph that has no gamma yet. `from_satellite` says that it may have an offset
-    which it does not declare.
+    which it does not declare. `wavelengths` are given, in nm, where the bands are not red, green and blue,
+    and then `is_reflectance` says whether that is what the scale leads to.
     """
 
     scale: tuple[float, ...] = (1,)
@@ -31,6 +35,8 @@ class Units:
     bits: int | None = None
     linear: bool = False
     from_satellite: bool = False
+    wavelengths: tuple[float, ...] = ()
+    is_reflectance: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,10 @@ class Levels:
         black = -np.array(units.offset, np.float32) / scale
         if units.from_satellite and whole and not black.any():
             darkest = np.percentile(means.min(axis=1), 0.1)
-            black += max(pedestal for pedestal in _PEDESTALS if pedestal <= max(darkest, 0))
+            pedestals = _PEDESTALS[:2] if units.is_reflectance else _PEDESTALS
+            black += max(pedestal for pedestal in pedestals if pedestal <= max(darkest, 0))
+        if units.wavelengths:
+            return cls._measured(means, brightest, dtype, units, black)
         # Reflectance is measured in one unit, so that it looks the same however it is stored.
         is_reflectance = whole and scale.max() < 0.01
         step = scale / (_REFLECTANCE_STEP if is_reflectance else scale.max())
@@ -72,6 +81,41 @@ class Levels:
         if dtype == np.uint8 and not is_reflectance:
             white = max(255 - float(black.max()), 1)
         return cls(black, white / step, low, high, _GAMMA if units.linear else 1)
+
+    @classmethod
+    def _measured(
+        cls, means: np.ndarray, brightest: float, dtype: np.dtype, units: Units, black: np.ndarray
+    ) -> "Levels":
+        """For bands of known wavelengths. White is a reflectance of 1 wherever the numbers could be that."""
+        whole, scale = dtype.kind != "f", np.array(units.scale, np.float32)
+        step = scale if units.is_reflectance else scale / scale.max()
+        top = float(np.percentile((means - black) * step, 99.8, axis=0).max())
+        if units.is_reflectance or (not whole and 0.03 < top <= 1.5):
+            white = 1.0
+        else:
+            white = 1 / _REFLECTANCE_STEP if 600 < top <= 11_000 else _full_scale(top, whole)
+        span = (255 if dtype == np.uint8 and not units.is_reflectance else white) / step
+        # Nothing is clipped that the type can hold, since that would falsify an index.
+        if not whole:
+            return cls(black, span, black, max(float(np.max(black + 8 * span)), brightest))
+        limits = np.iinfo(dtype)
+        high = min(2**units.bits - 1 if units.bits else limits.max, limits.max)
+        # Black itself often stands for nodata, and is not declared to.
+        return cls(black, span, (np.floor(black + 0.01) + 1).clip(limits.min, high), high)
+
+    def spectrum(self, dtype: np.dtype, units: Units) -> Spectrum | None:
+        """What the values that these levels show are, if they are not colours."""
+        if not units.wavelengths:
+            return None
+        if units.is_reflectance or (dtype.kind == "f" and np.all(self.span * np.array(units.scale) == 1)):
+            return Spectrum(units.wavelengths, Kind.REFLECTANCE)
+        return Spectrum(units.wavelengths, Kind.PICTURE if dtype == np.uint8 else Kind.COUNTS)
+
+    def of_bands(self, bands: Sequence[int]) -> "Levels":
+        black, span, low = (
+            x if np.size(x) == 1 else x[list(bands)] for x in (self.black, self.span, self.low)
+        )
+        return replace(self, black=black, span=span, low=low)
 
     def shown(self, samples: np.ndarray) -> np.ndarray:
         """Float32, from 0 at black to 1 at white and on."""

@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 
 from unhaze.core.field import Field
+from unhaze.core.spectrum import colour_bands, is_absorbed
 from unhaze.pixels.kernels import Placement, correct
 from unhaze.pixels.levels import SAMPLE_TYPES, Levels, Units
 
 LOSSY_MARGIN = 8
 """A lossy codec moves samples by a few levels, so it blurs the line between ground and collar."""
+_MOST_CHANNELS = 128  # that OpenCV takes
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Samples:
 
     A pixel whose colours all equal one of `collars` is empty. So is one outside `inside`, which is the top,
     left, bottom and right of what letterbox bars leave, each from 0 to 1. `nodata` marks single samples.
-    In a map, `is_placed`, black is empty even without a collar, since haze leaves nothing black.
+    In a map, `is_placed`, black is empty even without a collar, since haze leaves nothing black. Where
+    `units` has wavelengths, `colours` are those bands, however many.
     """
 
     colours: tuple[int, ...] = (0, 1, 2)
@@ -41,10 +44,21 @@ class Samples:
         """For a tile. What looks like a border at its own edges may be in the middle of the scene."""
         return replace(self, collars=collars, inside=None, is_placed=True)
 
+    def in_colour(self) -> "Samples":
+        """With the three of its bands that best stand for red, green and blue."""
+        if not (units := self.units).wavelengths:
+            return self
+        bands = colour_bands(units.wavelengths)
+        scale, offset = (tuple(each[n % len(each)] for n in bands) for each in (units.scale, units.offset))
+        units = Units(scale, offset, units.bits, from_satellite=units.from_satellite)
+        return replace(self, colours=tuple(self.colours[n] for n in bands), units=units)
+
     def colours_of(self, pixels: np.ndarray) -> np.ndarray:
         """Contiguous H × W × colours: `pixels` itself if that is all it holds, or else a copy."""
         if self.colours == tuple(range(pixels.shape[2])):
             return pixels
+        if pixels.shape[2] > _MOST_CHANNELS:
+            return pixels.take(self.colours, axis=2)
         rgb = np.empty((*pixels.shape[:2], len(self.colours)), pixels.dtype)
         cv2.mixChannels([pixels], [rgb], [n for to, band in enumerate(self.colours) for n in (band, to)])
         return rgb
@@ -74,6 +88,8 @@ class Samples:
         if may_dip and not rgb.min() >= np.max(levels.low):  # below zero reflectance, no haze is left
             missing = ~(rgb >= levels.low) if missing is None else missing | (rgb < levels.low)
         before = None if kept is None and missing is None else rgb.copy()
+        absorbed = [n for n, wavelength in enumerate(self.units.wavelengths) if is_absorbed(wavelength)]
+        only_seen = rgb[..., absorbed]
 
         opacity = None
         if self.premultiplied:
@@ -96,14 +112,16 @@ class Samples:
                 flat = (len(rgb), -1)
                 cv2.copyTo(before.reshape(flat), missing.view(np.uint8).reshape(flat), rgb.reshape(flat))
             if kept is not None:
-                cv2.copyTo(before, kept, rgb)
-        if rgb is not pixels:
+                where_set(before, kept, rgb)
+        rgb[..., absorbed] = only_seen
+        if rgb is not pixels and pixels.shape[2] > _MOST_CHANNELS:
+            pixels[..., self.colours] = rgb
+        elif rgb is not pixels:
             cv2.mixChannels([rgb], [pixels], [n for pair in enumerate(self.colours) for n in pair])
 
     def _empty(self, rgb: np.ndarray, place: Placement, margin: int = 0) -> list[np.ndarray]:
-        bands = rgb.shape[2]
         found = [
-            cv2.inRange(rgb, (collar - margin,) * bands, (collar + margin,) * bands)
+            _all_near(rgb, collar, margin)
             for collar in {*self.collars, *[0] * self.is_placed}
             if (margin or collar != self.nodata) and (collar or not rgb.min() > margin)
         ]
@@ -128,6 +146,23 @@ class Samples:
             found.append(~np.isfinite(rgb))
         union = _union(found)
         return None if union is None else union.view(bool)
+
+
+def where_set(pixels: np.ndarray, mask: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
+    """Copies the pixels that an H × W uint8 mask marks `into` others, or else onto black."""
+    into = np.zeros(pixels.shape, pixels.dtype) if into is None else into
+    if pixels.shape[2] > _MOST_CHANNELS:
+        np.copyto(into, pixels, where=mask[..., None] > 0)
+    else:
+        cv2.copyTo(pixels, mask, into)
+    return into
+
+
+def _all_near(pixels: np.ndarray, value: float, margin: int) -> np.ndarray:
+    if (bands := pixels.shape[2]) <= 4:
+        return cv2.inRange(pixels, (value - margin,) * bands, (value + margin,) * bands)
+    near = cv2.inRange(pixels.reshape(len(pixels), -1), (value - margin,), (value + margin,))
+    return reduce(np.bitwise_and, near.reshape(pixels.shape).transpose(2, 0, 1))
 
 
 def _union(masks: list[np.ndarray]) -> np.ndarray | None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from unhaze.core.spectrum import Spectrum
 from unhaze.pixels.kernels import Placement, Window, resize, resize_part
 from unhaze.pixels.levels import Levels, Units
-from unhaze.pixels.samples import Samples
+from unhaze.pixels.samples import Samples, where_set
 
 # The network learnt from whole frames and crops of them. So the largest frame is taken whole, and a mosaic
 # in windows the size of an ordinary one, which grow only to keep the reduced copy within bounds.
@@ -21,6 +22,7 @@ MAX_REDUCED_PIXELS = 3072**2
 _RIM, _LOSSY_RIM = 2, 16
 _SMALLEST_COLLAR = 0.002  # of a window; smaller black patches are shadows
 _MOST_WINDOWS_ALONG = 64
+_MOST_BANDS_IN_FINE_CELLS = 32
 
 Share = tuple[Window, np.ndarray, np.ndarray, float]
 
@@ -30,13 +32,14 @@ class Survey:
     """`means` is h × w × bands float32, from 0 at black to 1 at white. `known` marks the cells with ground.
 
     `window` is the rows and columns that a model should see at once, if that is not all. `in_full` says
-    that the picture is no larger than a thumbnail.
+    that the picture is no larger than a thumbnail. `spectrum` is for bands that are not colours.
     """
 
     means: np.ndarray
     known: np.ndarray | None = None
     window: tuple[int, int] | None = None
     in_full: bool = False
+    spectrum: Spectrum | None = None
 
     def thumbnail(self, size: int, part: tuple[slice, slice] = np.s_[:, :]) -> np.ndarray:
         """size × size × bands. The ground is mirrored into any holes, since a flat patch looks like haze."""
@@ -49,11 +52,11 @@ class Survey:
         return _mirror_into_holes(small, cover[..., 0] > 0)
 
 
-def window_side(height: int, width: int, size: int) -> int:
+def window_side(height: int, width: int, size: int, bands: int = 3) -> int:
     """In the picture's pixels, for a network whose thumbnails have that `size`."""
     if max(height, width) <= LARGEST_FRAME:
         return max(height, width)
-    for_area = math.ceil(size * math.sqrt(height * width / MAX_REDUCED_PIXELS))
+    for_area = math.ceil(size * math.sqrt(height * width * max(bands / 3, 1) / MAX_REDUCED_PIXELS))
     return max(WINDOW, for_area, max(height, width) // _MOST_WINDOWS_ALONG)
 
 
@@ -81,7 +84,7 @@ class Reducer:
             row = np.ones((1, rgb.shape[1], 1), np.uint8)
             cover = down[1] * resize_part(row, place._replace(top=0, height=1), grid[0], 1)[1]
         else:
-            rgb, cover = cv2.copyTo(rgb, ground), resize_part(ground[..., None], place, *grid)[1]
+            rgb, cover = where_set(rgb, ground), resize_part(ground[..., None], place, *grid)[1]
         return *resize_part(rgb, place, *grid), cover, 255.0 if rgb.dtype == np.uint8 else float(rgb.max())
 
     def add(self, share: Share) -> None:
@@ -100,10 +103,11 @@ class Surveyor(Reducer):
     def __init__(
         self, height: int, width: int, size: int, samples: Samples, masked: bool, side: int | None = None
     ) -> None:
-        side = side or window_side(height, width, size)
+        side = side or window_side(height, width, size, len(samples.colours))
         self._in_full, is_whole = max(height, width) <= size, side >= max(height, width)
         # Finer cells leave a sharp thumbnail when a border has been cut away.
-        cells = size * (3 if is_whole and (masked or not samples.is_all_ground) else 1)
+        may_be_cut = is_whole and (masked or not samples.is_all_ground)
+        cells = size * (3 if may_be_cut and len(samples.colours) <= _MOST_BANDS_IN_FINE_CELLS else 1)
         shape = [min(length, round(cells * length / min(side, length))) for length in (height, width)]
         super().__init__(height, width, shape, samples)
         rows, columns = (min(cells, side, length) for length in self._size)
@@ -122,7 +126,8 @@ class Surveyor(Reducer):
             some = np.flatnonzero(known)[:: 1 + known.size // 2**16]
             levels = Levels.find(means.reshape(known.size, -1)[some], self.brightest, dtype, units)
         shown = np.minimum(levels.shown(means), 1)
-        return Survey(shown, None if known.all() else known, self._window, self._in_full), levels
+        spectrum = levels.spectrum(dtype, units)
+        return Survey(shown, None if known.all() else known, self._window, self._in_full, spectrum), levels
 
     def _without_rim(self, known: np.ndarray) -> np.ndarray:
         """Leave out the ground next to a collar: a few pixels darkened by it would pass for clear air."""
@@ -140,7 +145,12 @@ class Surveyor(Reducer):
 
 def plain_levels(dtype: np.dtype, units: Units) -> Levels | None:
     """Those of an ordinary 8-bit picture, which are known without looking at it."""
-    is_plain = dtype == np.uint8 and not any(units.offset) and min(units.scale) == 1 and not units.linear
+    is_plain = (
+        dtype == np.uint8
+        and not any(units.offset)
+        and min(units.scale) == 1
+        and not (units.linear or units.wavelengths)
+    )
     return Levels.of_type(dtype) if is_plain else None
 
 

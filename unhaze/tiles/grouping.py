@@ -1,10 +1,12 @@
 """Which tiles are one mosaic: those of one kind and on one grid that touch, and agree where they overlap."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
 
+from unhaze.formats.position import Position
 from unhaze.tiles.mosaic import SLACK, Load, Mosaic
 from unhaze.tiles.tile import Ground, Tile
 
@@ -13,7 +15,7 @@ MOST_NEIGHBOURS = 128
 
 _SAME_STEP = 1e-4
 _FARTHEST = 2**40  # pixels
-_CACHED_CELLS = 12_000_000
+_CACHED_SAMPLES = 36_000_000
 _THINNEST = 2  # cells; a narrower overlap shows too little to compare
 _MOST_PATCHES, _CELLS_A_PATCH = 16, 8
 # Two copies of one ground differ by a codec's loss, and by what their cells cut through.
@@ -22,10 +24,11 @@ _CODEC_LOSS, _CUT_THROUGH = 0.01, 0.4
 
 def find_mosaics(tiles: Mapping[str, Tile], load: Load, is_named_set: bool = False) -> Iterator[Mosaic]:
     """Those of two tiles or more. In a set that the user has named, a missing tile parts nothing."""
-    kinds: dict[object, list[str]] = {}
+    kinds: dict[object, dict[str, Position]] = {}
     for name, tile in sorted(tiles.items()):
-        kind = (tile.position.crs, tile.position.date, tile.dtype, tile.units, tile.cells[2])
-        kinds.setdefault(kind, []).append(name)
+        if tile.position and len(tile.units.wavelengths) != 1:
+            kind = (tile.position.crs, tile.position.date, tile.dtype, tile.units, tile.cells[2])
+            kinds.setdefault(kind, {})[name] = tile.position
     for same_kind in kinds.values():
         for names, boxes in _grids(same_kind, tiles):
             comparison = _Comparison([(name, tiles[name]) for name in names], boxes, load)
@@ -34,10 +37,13 @@ def find_mosaics(tiles: Mapping[str, Tile], load: Load, is_named_set: bool = Fal
                     yield Mosaic({names[n]: tiles[names[n]] for n in members}, boxes[members])
 
 
-def _grids(names: list[str], tiles: Mapping[str, Tile]) -> Iterator[tuple[list[str], np.ndarray]]:
+def _grids(
+    positions: Mapping[str, Position], tiles: Mapping[str, Tile]
+) -> Iterator[tuple[list[str], np.ndarray]]:
     """The tiles of each resolution, and their top, left, bottom and right in its pixels."""
-    steps = np.array([tiles[name].position.steps for name in names], float)
-    corners = np.array([tiles[name].position.corner for name in names], float)
+    names = list(positions)
+    steps = np.array([positions[name].steps for name in names], float)
+    corners = np.array([positions[name].corner for name in names], float)
     sizes = np.array([(tiles[name].height, tiles[name].width) for name in names])
     left = np.arange(len(names))
     while len(left) > 1:
@@ -94,7 +100,7 @@ class _Comparison:
         cells = np.array([tile.cells[:2] for _, tile in tiles])
         self._cell_sizes = (boxes[:, 2:] - boxes[:, :2]) / cells
 
-        @lru_cache(max(_CACHED_CELLS // int(cells.prod(axis=1).max()), 2))
+        @lru_cache(max(_CACHED_SAMPLES // max(math.prod(tile.cells) for _, tile in tiles), 2))
         def ground(number: int) -> Ground:
             name, tile = tiles[number]
             return tile.ground(load(name), without_white=True)

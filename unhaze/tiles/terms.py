@@ -4,7 +4,6 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
 from unhaze.core.field import Field
@@ -38,8 +37,7 @@ class TileTerms:
 
         top, left, bottom, right = self.extent
         x, y = np.meshgrid(places(left, right, width), places(top, bottom, height))
-        parts = (cells.gain, cells.offset)
-        return Field(*(cv2.remap(p, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE) for p in parts))
+        return cells.at(x, y)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""
@@ -56,5 +54,6 @@ class TileTerms:
             key: np.array(value, np.float32) if isinstance(value, list) else value
             for key, value in facts["levels"].items()
         }
-        verdict = Verdict(**facts["verdict"] | {"reason": reason and Reason(reason)})
+        ndvi = tuple(facts["verdict"].get("ndvi") or ()) or None
+        verdict = Verdict(**facts["verdict"] | {"reason": reason and Reason(reason), "ndvi": ndvi})
         return cls(verdict, Levels(**levels), tuple(facts["collars"]), tuple(facts["extent"]))

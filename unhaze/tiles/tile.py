@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from unhaze.formats.position import Position
-from unhaze.formats.source import Header, Joinable
+from unhaze.formats.source import BandOf, Header, Joinable
 from unhaze.pixels.borders import collar_values
 from unhaze.pixels.levels import Units
 from unhaze.pixels.samples import LOSSY_MARGIN
@@ -25,6 +25,8 @@ MANY = 100
 # Cells must be well finer than those of any mosaic that the tile may turn out to be part of, and the fewer
 # the pictures, the more of it each can be. Each number divides, or is divided by, a survey's 768.
 _CELLS_AMONG = ((16, 1536), (MANY, 768), (math.inf, 384))
+# The spectral model's thumbnails are half as large, and a cube's bands would fill any memory.
+_COARSER_BY_BANDS = ((0, 1), (32, 2), (math.inf, 6))
 _MOST_CELLS, _LARGEST_CELL = 2048, 8
 _SHORTEST_COLLAR = 0.05  # of a side
 
@@ -48,7 +50,7 @@ class Ground:
         edges = [each * count for each, count in zip((down, across), self.cover.shape, strict=False)]
         part = tuple(slice(max(int(each[0]) - 1, 0), max(int(each[-1]) + 2, 1)) for each in edges)
         cover = self.cover[part] / np.float32(255)
-        values = cv2.merge([self.means[part].astype(np.float32), np.ones_like(cover)])
+        values = _with_ones(self.means[part].astype(np.float32))
         if not (cover == 1).all():
             values *= cover
         for each, kept, pixels, cells in zip(edges, part, self.size, self.cover.shape, strict=False):
@@ -63,12 +65,14 @@ class Tile:
     `cells` is the shape of that ground's means. `has_white` says that white reaches its edge, and
     `white_sides` whether it runs along its top, left, bottom and right. `model_size` is the side of the
     model's thumbnails, as the process that lays the tiles together may have no model to ask.
+
+    A file that holds one `band` of a capture is kept in the same way, and needs no position.
     """
 
     fingerprint: str
     width: int
     height: int
-    position: Position
+    position: Position | None
     dtype: str
     units: Units
     lossy: bool
@@ -77,6 +81,7 @@ class Tile:
     has_white: bool
     white_sides: tuple[bool, ...]
     model_size: int
+    band: BandOf | None = None
 
     @classmethod
     def unpack(cls, data: bytes) -> "Tile | None":
@@ -84,7 +89,8 @@ class Tile:
         head = json.loads(data[: data.index(b"\n")], object_hook=_with_tuples)
         if head.pop("format") != FORMAT:
             return None
-        return cls(**head | {"position": Position(**head["position"]), "units": Units(**head["units"])})
+        parts = {"position": Position, "units": Units, "band": BandOf}
+        return cls(**head | {key: kind(**head[key]) for key, kind in parts.items() if head.get(key)})
 
     def ground(self, data: bytes, without_white: bool = False) -> Ground:
         """From the same `data` as the tile itself."""
@@ -99,20 +105,16 @@ class Tile:
 
 
 def pack_tile(
-    view: Joinable, header: Header, position: Position, fingerprint: str, model_size: int, among: int
+    view: Joinable, header: Header, position: Position | None, fingerprint: str, model_size: int, among: int
 ) -> bytes:
     """A line of JSON, the means, and the cover compressed. Means would take long to compress, for little.
 
     If white reaches an edge, there are means and cover without it too: only the whole mosaic shows whether
     such white is a collar or a cloud. `among` is the number of pictures in its folder.
     """
-    least = next(cells for most, cells in _CELLS_AMONG if among <= most)
-    cells = [
-        min(length, max(least, length // _LARGEST_CELL), _MOST_CELLS)
-        for length in (header.height, header.width)
-    ]
+    cells = _cells(header, model_size, among)
     samples, (height, width), dtype, chunks = view.pixels_for(*cells)
-    samples, white = samples.in_mosaic(()), max(collar_values(dtype))
+    samples, white = samples.in_mosaic(()), 0 if header.band else max(collar_values(dtype))
     whole, not_white = (
         Reducer(height, width, cells, each) for each in (samples, replace(samples, collars=(white,)))
     )
@@ -136,11 +138,28 @@ def pack_tile(
         has_white,
         tuple(bool(side.mean() >= _SHORTEST_COLLAR) for side in sides),
         model_size,
+        header.band,
     )
     head = json.dumps({"format": FORMAT} | asdict(tile)).encode()
     means = (_means(each, _stored_type(dtype)).tobytes() for each in kept)
     covers = b"".join(cv2.convertScaleAbs(each.cover, alpha=255).tobytes() for each in kept)
     return b"".join([head, b"\n", *means, zlib.compress(covers, 1)])
+
+
+def _with_ones(means: np.ndarray) -> np.ndarray:
+    layers = [means, np.ones((*means.shape[:2], 1), np.float32)]
+    return cv2.merge(layers) if means.shape[2] == 3 else np.dstack(layers)  # OpenCV's is faster
+
+
+def _cells(header: Header, model_size: int, among: int) -> list[int]:
+    """The rows and columns of a tile's copy."""
+    sides = header.height, header.width
+    if header.band:  # it is surveyed whole, and never as part of a larger picture
+        return [min(length, model_size * (1 if header.band.camera else 6)) for length in sides]
+    count = len(header.wavelengths)
+    coarser = next(factor for most, factor in _COARSER_BY_BANDS if count <= most)
+    least = next(cells for most, cells in _CELLS_AMONG if among <= most) // coarser
+    return [min(n, max(least, n // _LARGEST_CELL // coarser), _MOST_CELLS // coarser) for n in sides]
 
 
 def _means(reducer: Reducer, dtype: np.dtype) -> np.ndarray:

@@ -10,7 +10,7 @@ from unhaze.core.file_result import FileResult, verdict_on
 from unhaze.core.options import Options
 from unhaze.core.text import escape
 from unhaze.flights.order import name_order
-from unhaze.flights.report import plots
+from unhaze.flights.report import ndvi, plots
 from unhaze.formats.exif import Capture
 
 MOST_PREVIEWS = 3000
@@ -72,6 +72,7 @@ def _page(title: str, options: Options, rows: Sequence[Row], previews: Previews)
     )
     if dots:
         yield from _plots(dots)
+    yield from ndvi.panel(results)
     yield from _unchanged(rows)
     if pictures:
         every = -(-len(pictures) // MOST_PREVIEWS)

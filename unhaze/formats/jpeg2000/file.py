@@ -3,6 +3,9 @@
 import struct
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from unhaze.core.field import Field
 from unhaze.core.report import Reason
@@ -13,7 +16,9 @@ from unhaze.formats.jpeg2000 import geography
 from unhaze.formats.jpeg2000.codestream import GEOTIFF, START, Codestream
 from unhaze.formats.source import NOTE_START, Header, UnsuitedError
 from unhaze.formats.still import Piece, Still
-from unhaze.formats.tags import ASCII, Tag, TagCode
+from unhaze.formats.tags import ASCII, Directory, Tag, TagCode
+from unhaze.formats.tiff.bands import Bands, band_of
+from unhaze.formats.tiff.gdal_metadata import described_by
 from unhaze.formats.tiff.meaning import declared_samples, is_opacity
 from unhaze.pixels.raster import Raster
 from unhaze.pixels.samples import Samples
@@ -38,10 +43,12 @@ class Jpeg2000(Still):
         self.exif, self.xmp = self._uuid(_EXIF), self._uuid(_XMP)
         kind = ("j2k", "image/j2c") if is_bare else ("jp2", "image/jp2")
         header = Header(*kind, stream.width, stream.height)
+        tags = geography.as_tags(self._uuid(GEOTIFF), b"".join(self._bodies(b"xml ", b"asoc")))
+        self._tags = tags = described_by(tags, self.reading.descriptions)
         try:
             if len(streams) > 1 or any(box.kind in _POINT_INTO_CODESTREAM for box in self._boxes):
                 raise UnsuitedError(Reason.UNSUPPORTED_FORMAT)
-            self._samples = self._read_samples()
+            self._samples = self._read_samples(tags)
         except UnsuitedError as error:
             return replace(header, copy_reason=error.reason)
         held = header.pixels * -(-stream.count // 4)
@@ -49,11 +56,15 @@ class Jpeg2000(Still):
             raise TooLargeError(f"{stream.count} bands of {stream.width}×{stream.height} are over the limit")
         if stream.tiles * stream.count > _MOST_TILE_COMPONENTS:
             raise TooLargeError(f"{stream.tiles:,} tiles of {stream.count} bands are over the limit")
-        return replace(header, held_pixels=held)
+        wavelengths = self._samples.units.wavelengths
+        band = band_of(tags, self.reading.name) if len(wavelengths) == 1 else None
+        return replace(header, held_pixels=held, wavelengths=wavelengths, band=band)
 
     def decode(self) -> Raster:
         pixels, samples = self._stream.decode(), self._samples
         if samples.alpha is not None and not is_opacity(pixels[::4, ::4, samples.alpha]):
+            if self.reading.options.every_band and not samples.units.wavelengths:
+                Bands.read(self._tags, self._stream.count, self.reading).checked(self.reading)
             if not self.reading.options.bands:
                 raise UnsuitedError(Reason.MULTISPECTRAL)
             samples = replace(samples, alpha=None, premultiplied=False)
@@ -75,13 +86,14 @@ class Jpeg2000(Still):
         ]
         return [*pieces, self.data[self._boxes[-1].end :]]
 
-    def _read_samples(self) -> Samples:
-        stream, chosen, header = self._stream, self.reading.options.bands, b"".join(self._bodies(b"jp2h"))
+    def _read_samples(self, tags: Directory) -> Samples:
+        stream, chosen, header = self._stream, self.reading.options.colours, b"".join(self._bodies(b"jp2h"))
         if any(NOTE_START in comment for comment in stream.comments):
             raise UnsuitedError(Reason.ALREADY_DEHAZED)
         has_palette, colour = boxes.find(header, b"pclr"), boxes.find(header, b"colr")
-        if stream.count < 3 and not has_palette:
-            raise UnsuitedError(Reason.GREYSCALE)
+        is_grey = stream.count < 3 and not has_palette
+        if is_grey and (reason := Bands.read(tags, stream.count, self.reading).reason_if_grey(self.reading)):
+            raise UnsuitedError(reason)
         space = int.from_bytes(colour[3:7], "big") if colour.startswith(_BY_NUMBER) else 0
         if has_palette or space not in _RGB_OR_BANDS or not stream.can_be_written:
             raise UnsuitedError(Reason.UNSUPPORTED_FORMAT)
@@ -97,22 +109,39 @@ class Jpeg2000(Still):
             channels.get(last, [_COLOUR])[0] if last >= 3 and stream.count not in (chosen or ()) else None
         )
         alpha = last if opacity in (_STRAIGHT, _PREMULTIPLIED) else None
+        if self.reading.options.every_band and (samples := self._spectral_samples(tags, alpha)):
+            return samples
         if not chosen and stream.count - (alpha is not None) > 3:
             raise UnsuitedError(Reason.MULTISPECTRAL)
 
-        tags = geography.as_tags(self._uuid(GEOTIFF), b"".join(self._bodies(b"xml ", b"asoc")))
         if not space:
             tags.tags[TagCode.ICC_PROFILE] = Tag(ASCII, colour[3:])
-        samples = declared_samples(tags, stream.dtype, stream.bits - (stream.dtype.kind == "i"), chosen)
+        samples = declared_samples(tags, stream.dtype, self._bits, chosen)
         order = [n for hue in (1, 2, 3) for n in range(3) if channels.get(n) == [_COLOUR, hue]]
         if not chosen and samples.colours == (0, 1, 2) and sorted(order) == [0, 1, 2] != order:
-            samples = declared_samples(tags, stream.dtype, samples.units.bits, tuple(n + 1 for n in order))
+            samples = declared_samples(tags, stream.dtype, self._bits, tuple(n + 1 for n in order))
         lossy = not stream.is_reversible and stream.count == 3 and samples.nodata is None
-        # GDAL keeps a JP2's nodata in a file beside it, which is not read. In a map it is nearly always 0.
+        # GDAL keeps a JP2's nodata in a file beside it, which may be missing. In a map it is nearly always 0.
         nodata = 0 if samples.nodata is None and samples.is_placed and not lossy else samples.nodata
         return replace(
             samples, alpha=alpha, premultiplied=opacity == _PREMULTIPLIED, nodata=nodata, lossy=lossy
         )
+
+    def _spectral_samples(self, tags: Directory, alpha: int | None) -> Samples | None:
+        """None for a colour picture. A last band with a wavelength is no alpha, whatever it is marked as."""
+        stream = self._stream
+        bands = Bands.read(tags, stream.count, self.reading)
+        if alpha is not None and not bands.wavelengths[alpha]:
+            bands = Bands.read(tags, alpha, self.reading)
+        if not bands.are_spectral:
+            return None
+        declare = partial(declared_samples, tags, stream.dtype, self._bits)
+        samples = bands.samples(tags, declare, self.reading, np.zeros((0, stream.count), stream.dtype))
+        return replace(samples, alpha=alpha if len(bands.names) < stream.count else None)
+
+    @property
+    def _bits(self) -> int:
+        return self._stream.bits - (self._stream.dtype.kind == "i")
 
     def _bodies(self, *kinds: bytes) -> list[bytes]:
         return [self.data[box.body : box.end] for box in self._boxes if box.kind in kinds]

@@ -6,11 +6,9 @@ import struct
 from contextlib import suppress
 
 from unhaze.errors import PictureError
-from unhaze.formats.tags import ASCII, DOUBLE, SHORT, Directory, Tag, TagCode, TiffFile
+from unhaze.formats.tags import DOUBLE, SHORT, Directory, Tag, TagCode, TiffFile
+from unhaze.formats.tiff.gdal_metadata import described_by
 
-_BAND = re.compile(rb'<PAMRasterBand band="(\d{1,5})"[^<>]*>((?:[^<]|<(?!/?PAMRasterBand))*)')
-_BAND_FACT = re.compile(rb"<(Description|ColorInterp|Scale|Offset)>([^<]*)<")
-_NODATA = re.compile(rb"<(?:NoDataValue|swe:nilValue)\b[^<>]*>([^<]+)<")
 _STEP = re.compile(rb"<gml:offsetVector\b([^<>]*)>\s*([^\s<]+)\s+([^\s<]+)")
 _STATISTIC = re.compile(rb'<(?:MDI key|Item name)="STATISTICS_[^<>]*>[^<]*</(?:MDI|Item)>')
 _MODEL_TYPE_KEY, _PROJECTED, _GEOGRAPHIC = 1024, 1, 2
@@ -21,14 +19,7 @@ def as_tags(geotiff: bytes, xml: bytes) -> Directory:
     tags = Directory("<")
     with suppress(PictureError):
         tags = TiffFile(io.BytesIO(geotiff), only_exif=True).directories[0] if geotiff else tags
-    items = b"".join(
-        b'<Item sample="%d" role="%b">%b</Item>' % (int(band) - 1, role.lower(), value)
-        for band, text in _BAND.findall(xml)
-        for role, value in _BAND_FACT.findall(text)
-    )
-    tags.tags[TagCode.GDAL_METADATA] = Tag(ASCII, items + tags.text(TagCode.GDAL_METADATA) + b"\0")
-    if nodata := _NODATA.search(xml):
-        tags.tags.setdefault(TagCode.NODATA, Tag(ASCII, nodata[1] + b"\0"))
+    tags = described_by(tags, [xml])
     if TagCode.GEO_KEYS not in tags.tags and (step := _STEP.search(xml)):
         model = _GEOGRAPHIC if b"4326" in step[1] else _PROJECTED
         keys = struct.pack(tags.order + "8H", 1, 1, 0, 1, _MODEL_TYPE_KEY, 0, 1, model)

@@ -9,12 +9,16 @@ from unhaze.formats.tiff.image import Image
 LARGEST_PREVIEW = 1024
 
 
-def copy_reason(file: TiffFile) -> Reason | None:
-    """Why the tags alone rule a file out."""
+def is_grey(directory: Directory) -> bool:
+    return directory.number(TagCode.SAMPLES, 1) < 3 and directory.number(TagCode.PHOTOMETRIC) <= GREY
+
+
+def copy_reason(file: TiffFile, is_band: bool) -> Reason | None:
+    """Why the tags alone rule a file out. `is_band` says that it is known to be more than a grey picture."""
     main, *others = file.directories
     if TagCode.DNG_VERSION in main.tags or (Image.is_reduced(main) and TagCode.SUB_DIRECTORIES in main.tags):
         return Reason.RAW
-    if main.number(TagCode.SAMPLES, 1) < 3 and main.number(TagCode.PHOTOMETRIC) <= GREY:
+    if is_grey(main) and not is_band:
         return Reason.GREYSCALE
     pages = [other for other in others if not (Image.is_mask(other) or Image.is_reduced(other))]
     # Cameras add one thumbnail without saying that it is one.

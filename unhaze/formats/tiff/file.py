@@ -13,7 +13,8 @@ from unhaze import formats
 from unhaze.core.cpus import in_threads, usable_cores
 from unhaze.core.field import Field
 from unhaze.core.report import Reason, timing
-from unhaze.errors import PictureError, TooLargeError
+from unhaze.core.spectrum import COLOURS, colour_bands
+from unhaze.errors import PictureError, TooLargeError, UnknownWavelengthsError
 from unhaze.formats import position
 from unhaze.formats.exif import Capture, capture_of
 from unhaze.formats.jpeg.previews import Previews
@@ -21,6 +22,7 @@ from unhaze.formats.profiles import goes_all_round
 from unhaze.formats.source import FieldFor, Header, Reading, UnsuitedError, View
 from unhaze.formats.tags import Directory, TagCode, TiffFile
 from unhaze.formats.tiff import directories, gdal_metadata
+from unhaze.formats.tiff.bands import Bands, band_of
 from unhaze.formats.tiff.codec import Codec
 from unhaze.formats.tiff.image import Image
 from unhaze.formats.tiff.meaning import declared_samples, has_few_colours, read_samples
@@ -61,6 +63,7 @@ class Tiff:
         self._file, self._reading = TiffFile(file), reading
         self._file.check_blocks()
         self._main = main = self._file.directories[0]
+        self._described = gdal_metadata.described_by(main, reading.descriptions)
         size = main.number(TagCode.WIDTH), main.number(TagCode.HEIGHT)
         self.header = Header("tiff", "image/tiff", *size, position=position.from_tags(main))
         self._mosaic_levels: Levels | None = None
@@ -78,7 +81,7 @@ class Tiff:
 
     def survey(self, size: int) -> Survey | None:
         main = self._layers[0].codec.image
-        side = window_side(*main.size, size)
+        side = window_side(*main.size, size, len(self._declared.colours))
         layer = self._coarsest(4 * size / side)
         image = layer.codec.image
         side = -(-side * max(image.size) // max(main.size))
@@ -107,7 +110,8 @@ class Tiff:
             @cache
             def previews() -> Previews:
                 sketch = frame.sketch() if frame else self._any_survey()[0].means
-                return Previews(sketch, self._layers[0].codec.image.size, field)
+                shown = colour_bands(self.header.wavelengths or COLOURS)
+                return Previews(sketch[..., shown], self._layers[0].codec.image.size, field.of_bands(shown))
 
             self._write(target, field, levels, previews, note)
 
@@ -121,29 +125,41 @@ class Tiff:
     def _coarsest(self, scale: float) -> _Layer:
         """The smallest layer with at least `scale` of the picture's width, so that a cell has several pixels.
 
-        An overview cannot tell how bright the brightest sample is, which only 8 bits need not know.
+        An overview cannot tell how bright the brightest sample is, which colours of over 8 bits must know.
         """
         layer, main = self._layers[0], self._layers[0].codec.image
-        for other in self._layers[1:] if main.dtype == np.uint8 else ():
+        for other in self._layers[1:] if main.dtype == np.uint8 or self.header.wavelengths else ():
             if scale * main.width <= other.codec.image.width < layer.codec.image.width:
                 layer = other if bool(other.mask) == bool(layer.mask) else layer
         return layer
 
     def _open(self) -> None:
-        if reason := directories.copy_reason(self._file):
-            raise UnsuitedError(reason)
+        grey = self._reason_if_grey()
+        reason = directories.copy_reason(self._file, is_band=not grey)
+        if reason:
+            raise UnsuitedError(grey if grey and reason is Reason.GREYSCALE else reason)
         self._layers = self._find_layers()
         codec = self._layers[0].codec
         # A frame's mask is known by its name, but a mosaic may just be named for having one.
         is_placed = TagCode.GEO_KEYS in self._main.tags
         if formats.is_mask_name(self._reading.name) and (not is_placed or has_few_colours(codec)):
             raise UnsuitedError(Reason.MASK)
-        self._declared = read_samples(codec, self._reading.options.bands)
+        self._declared = read_samples(codec, self._described, self._reading)
+        wavelengths = self._declared.units.wavelengths
+        band = band_of(self._main, self._reading.name) if len(wavelengths) == 1 else None
+        self.header = replace(self.header, wavelengths=wavelengths, band=band)
         self._chunk_memory = 6 * max(layer.codec.image.chunk_bytes for layer in self._layers)
         chunks = self._chunk_memory * self._threads(usable_cores())
         self.header = replace(
             self.header, held_pixels=min(self.header.pixels, MAX_REDUCED_PIXELS + chunks // 32)
         )
+
+    def _reason_if_grey(self) -> Reason | None:
+        if not directories.is_grey(self._main):
+            return None
+        has_alpha = self._main.number(TagCode.EXTRA_SAMPLES) > 0
+        count = 1 if has_alpha else max(self._main.number(TagCode.SAMPLES, 1), 1)
+        return Bands.read(self._described, count, self._reading).reason_if_grey(self._reading)
 
     def layers_to_show(self) -> tuple[Samples, list[_Layer]]:
         """Also of one that is copied, such as a result. Without known colours, its first bands stand in."""
@@ -152,8 +168,8 @@ class Tiff:
         layers = self._find_layers()
         image = layers[0].codec.image
         try:
-            return read_samples(layers[0].codec, self._reading.options.bands), layers
-        except UnsuitedError:
+            return read_samples(layers[0].codec, self._described, self._reading).in_colour(), layers
+        except (UnsuitedError, UnknownWavelengthsError):
             bands = (1, 2, 3) if image.samples >= 3 else (1, 1, 1)
             return declared_samples(self._main, np.dtype(image.dtype), image.bits, bands), layers
 

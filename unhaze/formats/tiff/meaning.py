@@ -4,15 +4,17 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from unhaze.core.report import Reason
 from unhaze.errors import InvalidOptionError
 from unhaze.formats.profiles import is_linear
-from unhaze.formats.source import UnsuitedError
+from unhaze.formats.source import Reading, UnsuitedError
 from unhaze.formats.tags import Directory, TagCode
 from unhaze.formats.tiff import gdal_metadata
+from unhaze.formats.tiff.bands import Bands
 from unhaze.formats.tiff.codec import Codec
 from unhaze.pixels.levels import Units
 from unhaze.pixels.samples import Samples
@@ -21,33 +23,37 @@ _PREMULTIPLIED, _STRAIGHT = 1, 2
 _INVISIBLE = re.compile(r"\b(nir|swir\d?|lwir|tir|thermal|red.?edge)\b|infra.?red")
 _COLOURS = tuple(re.compile(rf"\b{colour}\b|^{colour[0]}$") for colour in ("red", "green", "blue"))
 _BAND_NUMBER = re.compile(r"\bb ?(\d\d?)a?\b")
-_SAMPLED_BLOCKS = 24
+_SAMPLED_BLOCKS, _SAMPLED_BYTES = 24, 64 * 1024**2
+_FEW_BANDS = 6  # only a file with more is searched for empty ones
 _MOST_CLASSES = 256
 _MODEL_TYPE_KEY, _GEOGRAPHIC = 1024, 2
 _METRES_A_DEGREE = 111_000
 _SATELLITE_PIXEL_METRES = 9
 
 
-def read_samples(codec: Codec, chosen: tuple[int, ...] | None) -> Samples:
-    """`chosen` counts from 1. Raises UnsuitedError, or InvalidOptionError if the image has no such band."""
-    image, directory = codec.image, codec.image.directory
-    if image.samples < 3:
-        raise UnsuitedError(Reason.GREYSCALE)
-    if chosen and max(chosen) > image.samples:
-        raise InvalidOptionError(f"band {max(chosen)} was asked for, but the TIFF has {image.samples} bands")
+def read_samples(codec: Codec, directory: Directory, reading: Reading) -> Samples:
+    """`directory` is the image's, with what its sidecars add. Raises UnsuitedError or InputError."""
+    image, chosen = codec.image, reading.options.colours
     last, extra = image.samples - 1, directory.numbers(TagCode.EXTRA_SAMPLES)[-1:].tolist()
-    tagged = last >= 3 and extra in ([_PREMULTIPLIED], [_STRAIGHT])
+    tagged = last not in (0, 2) and extra in ([_PREMULTIPLIED], [_STRAIGHT])
     alpha = last if tagged and is_opacity(_some_pixels(codec)[:, last]) else None
-    if alpha is not None and alpha + 1 in (chosen or ()):
+    declare = partial(declared_samples, directory, np.dtype(image.dtype), image.bits)
+    count = image.samples - (alpha is not None)
+    if reading.options.every_band and (bands := Bands.read(directory, count, reading)).are_spectral:
+        some = _some_pixels(codec) if count > _FEW_BANDS else np.zeros((0, image.samples), image.dtype)
+        samples = bands.samples(directory, declare, reading, some)
+    elif image.samples < 3:
+        raise UnsuitedError(Reason.GREYSCALE)
+    elif chosen and max(chosen) > image.samples:
+        raise InvalidOptionError(f"band {max(chosen)} was asked for, but the TIFF has {image.samples} bands")
+    elif alpha is not None and alpha + 1 in (chosen or ()):
         raise InvalidOptionError(f"band {alpha + 1} of the TIFF is its transparency, and not a colour")
-    if not chosen and image.samples - (alpha is not None) > 3:
+    elif not chosen and count > 3:
         raise UnsuitedError(Reason.MULTISPECTRAL)
-    return replace(
-        declared_samples(directory, np.dtype(image.dtype), image.bits, chosen),
-        alpha=alpha,
-        premultiplied=alpha is not None and extra == [_PREMULTIPLIED],
-        lossy=codec.is_lossy,
-    )
+    else:
+        samples = declare(chosen)
+    is_premultiplied = alpha is not None and extra == [_PREMULTIPLIED]
+    return replace(samples, alpha=alpha, premultiplied=is_premultiplied, lossy=codec.is_lossy)
 
 
 def declared_samples(
@@ -138,7 +144,9 @@ def _some_pixels(codec: Codec) -> np.ndarray:
     """n × samples, from blocks that are unlikely to be empty."""
     image, sizes = codec.image, codec.image.blocks[:, 1]
     fuller = np.flatnonzero(sizes >= np.median(sizes))
-    chosen = np.random.default_rng(0).permutation(fuller)[:_SAMPLED_BLOCKS]
+    chosen = np.random.default_rng(0).permutation(fuller)[
+        : min(_SAMPLED_BLOCKS, 2 + _SAMPLED_BYTES // image.block_bytes)
+    ]
     windows = sorted({image.block_window(int(index)) for index in chosen})
     return np.concatenate(
         [codec.read(window)[::4, ::4].copy().reshape(-1, image.samples) for window in windows]
