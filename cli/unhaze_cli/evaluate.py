@@ -26,6 +26,15 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     flag_value="facebook/detr-resnet-50",
     help="Score a detector (a hub name or folder; alone, DETR) against its own boxes on the clear pictures.",
 )
+@click.option(
+    "--bands", type=click.Choice(["all"]), help="Score the spectral model, on pictures of many bands."
+)
+@click.option(
+    "--synthetic", is_flag=True, help="With --bands: PAIRS holds clear pictures, and haze is added."
+)
+@click.option(
+    "--only-band", "only", type=click.IntRange(1), multiple=True, help="With --bands: drop the others."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every pair's scores, and the means.")
 def command(
     pairs: Path,
@@ -36,11 +45,23 @@ def command(
     lpips: bool,
     vgg: str | None,
     detector: str | None,
+    bands: str | None,
+    synthetic: bool,
+    only: tuple[int, ...],
     as_json: bool,
 ) -> None:
     """Score a model on a folder of hazy and clear PAIRS."""
     if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise click.UsageError("--sheet must end in .png or .jpg")
+    dehazer = Dehazer(model_repository)
+    options = dehazer.pin(Options(model, strength, bands="all" if bands else None))
+    if bands:
+        if sheet or lpips or detector:
+            raise click.UsageError("--sheet, --lpips and --detector are for colour pictures")
+        _score_bands(pairs, dehazer, options, synthetic, only, as_json)
+        return
+    if synthetic or only:
+        raise click.UsageError("--synthetic and --only-band need --bands all")
     with needs("train"):
         from unhaze_training.evaluation.lpips import DEFAULT_SOURCE, LPIPS
         from unhaze_training.evaluation.scores import KINDS, METRICS, evaluate
@@ -52,8 +73,6 @@ def command(
 
             detection = Detection(detector)
 
-    dehazer = Dehazer(model_repository)
-    options = dehazer.pin(Options(model, strength))
     metrics = dict(METRICS)
     if lpips:
         metrics["lpips"] = LPIPS(vgg or DEFAULT_SOURCE)
@@ -79,7 +98,37 @@ def command(
         _table({kind: result["detection"][kind] for kind in KINDS})
 
 
+def _score_bands(
+    folder: Path, dehazer: Dehazer, options: Options, synthetic: bool, only: tuple[int, ...], as_json: bool
+) -> None:
+    with needs("train"):
+        from unhaze_training.spectral.scores import KINDS, evaluate_clear, evaluate_pairs
+
+    model = dehazer.estimator(options).suited_to(True).model
+    scores, clear = (
+        evaluate_clear(folder, dehazer, options, only)
+        if synthetic
+        else (evaluate_pairs(folder, dehazer, options, only), None)
+    )
+    means = {kind: scores.means(kind) for kind in KINDS}
+    if as_json:
+        result = {"model": model.name, "version": model.version, **means, "pairs": scores.pairs}
+        click.echo(json.dumps(result | ({"clear": clear.pairs} if clear else {}), indent=2))
+        return
+    click.echo(f"{model.name} version {model.version} on {len(scores.pairs)} pairs")
+    _table(means)
+    changes = {
+        "The most that a pair's NDVI error grows": scores,
+        "The most that a clear picture's NDVI moves": clear,
+    }
+    for words, each in changes.items():
+        if each and "ndvi" in means["hazy"]:
+            worst = max(pair["dehazed"]["ndvi"] - pair["hazy"]["ndvi"] for pair in each.pairs.values())
+            click.echo(f"{words}: {max(worst, 0):.4f}")
+
+
 def _table(rows: dict[str, dict[str, float]]) -> None:
-    click.echo(" " * 8 + "".join(f"{metric:>11}" for metric in rows["hazy"]))
+    width = max(map(len, rows)) + 1
+    click.echo(" " * width + "".join(f"{metric:>11}" for metric in rows["hazy"]))
     for kind, values in rows.items():
-        click.echo(f"{kind:8}" + "".join(f"{value:11.3f}" for value in values.values()))
+        click.echo(kind.ljust(width) + "".join(f"{value:11.3f}" for value in values.values()))

@@ -37,4 +37,5 @@ def command(
     model = export(run, repository, name, version, pairs, text)
     click.echo(f"{model.name} version {model.version} is in {model.folder}")
     for dataset, scores in model.card["scores"].items():
-        click.echo(f"  {dataset}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}")
+        second = f"SSIM {scores['ssim']:.3f}" if "ssim" in scores else f"angle {scores['angle']:.2f}°"
+        click.echo(f"  {dataset}: {scores['psnr']:.2f} dB, {second}")

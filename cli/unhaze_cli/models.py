@@ -55,7 +55,7 @@ def list_models(as_json: bool, model_repository: Path | None) -> None:
         rows.append([model["name"], str(model["version"]), f"{model['parameters']:,}", *scores])
     _print_table(rows)
     if datasets:
-        click.echo("\nScores are PSNR / SSIM.")
+        click.echo("\nScores are PSNR / SSIM. A spectral model has its spectral angle instead of SSIM.")
 
 
 @command.command("verify")
@@ -199,4 +199,6 @@ def _print_table(rows: list[list[str]]) -> None:
 
 
 def _score(score: dict[str, float]) -> str:
+    if {"psnr", "angle"} <= score.keys():
+        return f"{score['psnr']:.2f} dB / {score['angle']:.2f}°"
     return f"{score['psnr']:.2f} dB / {score['ssim']:.3f}" if {"psnr", "ssim"} <= score.keys() else "-"

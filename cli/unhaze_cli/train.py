@@ -80,10 +80,16 @@ def command(
         raise click.UsageError(f"{model} has no {preset} recipe")
     if (options["size"] or 0) % 64:
         raise click.UsageError("--size must be a multiple of 64")
+    if model == "spectral":
+        asked = {"--pairs": pairs, "--depth": depth, "--teacher": teacher, "--verdict": backbone}
+        asked |= {f"--{name}": options[name] for name in ("size", "synthesis", "reuse", "loss")}
+        if unsuited := [name for name, value in asked.items() if value]:
+            raise click.UsageError(f"spectral learns from --clear pictures, and takes no {unsuited[0]}")
     with needs("train"):
         from unhaze_training import runs, trainer, verdict_fit
         from unhaze_training.data import folders
         from unhaze_training.export.weights import load_exported
+        from unhaze_training.spectral.trainer import SpectralTrainer
 
     recipe = RECIPES[preset][model]
     folder, start = start_from or (ModelRepository().resolve(model).folder if fine_tune else None), None
@@ -100,7 +106,8 @@ def command(
         raise click.UsageError(f"{teacher} can teach only at its own size, {source.size}")
     examples = folders.find_pairs(pairs) if pairs else folders.find_clear(clear or Path(), depth)
     plan = trainer.Plan(recipe, *folders.split_by_site(examples, hold_out), start=start, **given)
-    record = verdict_fit.train_verdict(plan, backbone) if backbone else trainer.train(plan)
+    loop = SpectralTrainer if model == "spectral" else None
+    record = verdict_fit.train_verdict(plan, backbone) if backbone else trainer.train(plan, loop)
     click.echo(
         f"{record.steps} steps, {record.seconds / 60:.1f} minutes. Next: unhaze export {plan.out} REPOSITORY"
     )

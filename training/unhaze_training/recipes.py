@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Recipe:
     model: str
-    loss: Literal["physical", "l1", "hybrid", "verdict"]
+    loss: Literal["physical", "l1", "hybrid", "verdict", "bands"]
     learning_rate: float
     batch: int
     size: int = 256
@@ -39,6 +39,7 @@ SHORT = {
     "fast": Recipe("fast", "physical", 4e-3, 128, weight_decay=0.05, synthesis="bare"),
     "dunet": Recipe("dunet", "l1", 2e-3, 16),
     "uavd-net": Recipe("uavd-net", "hybrid", 1.5e-3, 16),
+    "spectral": Recipe("spectral", "bands", 4e-3, 48, size=32, weight_decay=0.05, synthesis="spectral"),
 }
 PAPER = {
     "dunet": replace(

@@ -92,7 +92,10 @@ def _plot(record: Record) -> Figure:
         "psnr": "Held-out PSNR, dB",
         "ssim": "Held-out SSIM",
         "harm": "Change to clear pictures, levels",
+        "ndvi": "Held-out NDVI error",
+        "ndvi_drift": "Change to clear pictures' NDVI",
     }
+    titles = {key: title for key, title in titles.items() if all(key in point for point in record.history)}
     for axes, (key, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
         axes.plot([point["step"] for point in record.history], [point[key] for point in record.history], ".-")
         axes.set(title=title, xlabel="step")

@@ -60,10 +60,10 @@ class Plan:
         }
 
 
-def train(plan: Plan) -> runs.Record:
+def train(plan: Plan, trainer: "type[Trainer] | None" = None) -> runs.Record:
     """Trains, writes the run's folder, and returns its record. Raises RunError or DatasetError."""
     with _joined() as device:
-        return Trainer(plan, device).run()
+        return (trainer or Trainer)(plan, device).run()
 
 
 @contextmanager
@@ -91,15 +91,9 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def _objective(plan: Plan, network: nn.Module) -> nn.Module:
-    if plan.recipe.loss == "physical":
-        return Physical(cast(Fast, network))
-    if plan.recipe.loss == "hybrid":
-        return objectives.Hybrid(network, plan.vgg_source)
-    return objectives.L1(network)
-
-
 class Trainer:
+    """For colour pictures. Other data needs its own `make_objective`, `stream`, `held_out` and `validate`."""
+
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self.plan, self.recipe, self.device = plan, plan.recipe, device
         shared = distributed.is_initialized()
@@ -112,7 +106,7 @@ class Trainer:
             if plan.start[0].state_dict().keys() != self.network.state_dict().keys():
                 raise RunError("the weights to start from belong to another network")
             self.network.load_state_dict(plan.start[0].state_dict())
-        self.objective = _objective(plan, self.network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.objective = self.make_objective().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.recipe.frozen_norms:
             self.network.eval()
         # A running average of the weights is what is validated and shipped.
@@ -126,6 +120,37 @@ class Trainer:
         self.optimizers = optimizers.for_recipe(self.recipe, self.objective, self.network)
         self.record = self._open_record()
         self.step_loss = nn.parallel.DistributedDataParallel(self.objective) if shared else self.objective
+
+    def make_objective(self) -> nn.Module:
+        if self.recipe.loss == "physical":
+            return Physical(cast(Fast, self.network))
+        if self.recipe.loss == "hybrid":
+            return objectives.Hybrid(self.network, self.plan.vgg_source)
+        return objectives.L1(self.network)
+
+    def stream(self) -> Iterator[Any]:
+        plan = self.plan
+        stream = batches.stream(plan.training, self.recipe, self.device, plan.teacher and plan.teacher[0])
+        return (Pairs(*(x.contiguous(memory_format=torch.channels_last) for x in pairs)) for pairs in stream)
+
+    def held_out(self) -> list[Any]:
+        count = 1024 if self.device.type == "cuda" else 64
+        stream = batches.stream(self.plan.validation, replace(self.recipe, reuse=1), self.device)
+        return list(itertools.islice(stream, math.ceil(count / self.recipe.batch)))
+
+    def validate(self, held_out: list[Any]) -> tuple[dict[str, float], str]:
+        """The scores of the averaged weights, and the same in words."""
+        rows = []
+        for hazy, target, *_ in held_out:
+            restored = self.average(hazy).clamp(0, 1)
+            error, haze = ((picture - target).abs().mean((1, 2, 3)) * 255 for picture in (restored, hazy))
+            rows.append(torch.stack([psnr(restored, target), ssim(restored, target), error, haze], 1))
+        table = torch.cat(rows)
+        clear = table[:, 3] == 0
+        quality, structure = table[~clear, :2].mean(0).tolist()
+        harm = table[clear, 2].mean().nan_to_num().item()
+        words = f"{quality:.2f} dB, SSIM {structure:.3f}, clear pictures changed by {harm:.2f} levels"
+        return {"psnr": quality, "ssim": structure, "harm": harm}, words
 
     def _last_step(self) -> float:
         plan = self.plan
@@ -158,9 +183,10 @@ class Trainer:
 
     def run(self) -> runs.Record:
         record, plan = self.record, self.plan
-        held_out = self._held_out() if self.rank == 0 else []
+        torch.manual_seed(0)  # the same pictures under the same haze, whatever the run's seed
+        held_out = self.held_out() if self.rank == 0 else []
         torch.manual_seed(hash((plan.seed, self.rank, record.steps)) % 2**63)
-        stream = batches.stream(plan.training, self.recipe, self.device, plan.teacher and plan.teacher[0])
+        stream = self.stream()
         done = self._done()
         # The first step compiles and tunes kernels, so the clock starts after it.
         losses = [self._step(next(stream), done)] if done < 1 and self.last_step - record.steps > 1 else []
@@ -191,7 +217,6 @@ class Trainer:
 
     def _step(self, pairs: Pairs, done: float) -> Tensor:
         self.objective.zero_grad()
-        pairs = Pairs(*(part.contiguous(memory_format=torch.channels_last) for part in pairs))
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed_precision):
             loss = self.step_loss(pairs, torch.full((), done, device=self.device))
         loss.backward()
@@ -207,36 +232,15 @@ class Trainer:
         torch._foreach_lerp_(*self.floats, weight)
         return loss.detach().clone()
 
-    def _held_out(self) -> list[Pairs]:
-        """The same pictures under the same haze at every validation, whatever the run's seed."""
-        torch.manual_seed(0)
-        count = 1024 if self.device.type == "cuda" else 64
-        stream = batches.stream(self.plan.validation, replace(self.recipe, reuse=1), self.device)
-        return list(itertools.islice(stream, math.ceil(count / self.recipe.batch)))
-
     @torch.no_grad()
     def _checkpoint(self, loss: float, held_out: list[Pairs]) -> str:
         if not math.isfinite(loss):
             raise RunError(f"the loss became {loss}. Lower --learning-rate; the last good checkpoint is kept")
-        rows = []
-        for hazy, target, *_ in held_out:
-            restored = self.average(hazy).clamp(0, 1)
-            error, haze = ((picture - target).abs().mean((1, 2, 3)) * 255 for picture in (restored, hazy))
-            rows.append(torch.stack([psnr(restored, target), ssim(restored, target), error, haze], 1))
-        table = torch.cat(rows)
-        clear = table[:, 3] == 0
-        (quality, structure), harm = (
-            table[~clear, :2].mean(0).tolist(),
-            table[clear, 2].mean().nan_to_num().item(),
-        )
-        point = {"step": self.record.steps, "loss": loss, "psnr": quality, "ssim": structure, "harm": harm}
-        self.record.history.append(point)
+        scores, words = self.validate(held_out)
+        self.record.history.append({"step": self.record.steps, "loss": loss, **scores})
         state = {name: part.state_dict() for name, part in self._parts().items()}
         runs.save(self.plan.out, self.record, self.average, state)
-        return (
-            f"step {self.record.steps}, {self.record.seconds:.0f} s: loss {loss:.4f}; held out"
-            f" {quality:.2f} dB, SSIM {structure:.3f}, clear pictures changed by {harm:.2f} levels"
-        )
+        return f"step {self.record.steps}, {self.record.seconds:.0f} s: loss {loss:.4f}; held out {words}"
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

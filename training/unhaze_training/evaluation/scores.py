@@ -33,7 +33,11 @@ class Scores:
 
     def means(self, kind: str) -> dict[str, float]:
         rows = [pair[kind] for pair in self.pairs.values()]
-        return {metric: round(fmean(row[metric] for row in rows), 4) for metric in rows[0]}
+        return {
+            metric: round(fmean(row[metric] for row in rows), 4)
+            for metric in rows[0]
+            if all(metric in row for row in rows)
+        }
 
 
 def to_tensor(picture: Picture) -> Tensor:

@@ -6,7 +6,9 @@ DESCRIPTIONS = {
     "fast": "Estimates optical depth and airlight, inverts them, and gives the odds of haze. The default.",
     "dunet": "DUNet: gUNet with MixConv blocks and a dehazing feature extraction unit.",
     "uavd-net": "UAVD-Net: global and local branches, fused across channels.",
+    "spectral": "Any bands from 400 to 2,500 nm: one map of the haze, and each band's depth and veil.",
 }
+_COLUMNS = {"psnr": ("PSNR, dB", 2), "ssim": ("SSIM", 3), "angle": ("Angle, °", 2), "ndvi": ("NDVI error", 3)}
 
 
 def _stages(record: dict[str, Any] | None) -> list[dict[str, Any]]:
@@ -40,6 +42,14 @@ def render(card: dict[str, Any], notes: str) -> str:
     ]
     if card.get("scores"):
         lines += ["", "## Scores", "", "As `unhaze evaluate` gives them.", ""]
-        lines += ["| Pairs | PSNR, dB | SSIM |", "|---|---|---|"]
-        lines += [f"| {name} | {s['psnr']:.2f} | {s['ssim']:.3f} |" for name, s in card["scores"].items()]
+        columns = {
+            key: each for key, each in _COLUMNS.items() if all(key in s for s in card["scores"].values())
+        }
+        lines += [
+            f"| Pairs | {' | '.join(title for title, _ in columns.values())} |",
+            "|---" * (1 + len(columns)) + "|",
+        ]
+        for name, scores in card["scores"].items():
+            cells = (f"{scores[key]:.{digits}f}" for key, (_, digits) in columns.items())
+            lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join([*lines, "", notes]).rstrip() + "\n"

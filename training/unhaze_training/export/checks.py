@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from onnx import helper
 from torch import nn
 
+from unhaze.core.spectrum import Kind, Spectrum
+from unhaze.models.bands import questions
 from unhaze_training.errors import ExportError
 from unhaze_training.synthesis.chance import Dice
 from unhaze_training.synthesis.terrain import terrain
@@ -50,6 +52,19 @@ def reference_thumbnails(size: int) -> NDArray[np.uint8]:
         dice = Dice(ground)
         depth = 0.8 * torch.exp(dice.fractal(2.5) * dice.colour(0, 0.4).view(2, 1, 1, 1))
     return (torch.lerp(torch.tensor(0.8), ground, torch.exp(-depth)) * 255).round().byte().numpy()
+
+
+def reference_planes(size: int) -> NDArray[np.uint8]:
+    """The same for a spectral network: as a picture with infrared, and as the reflectance of eight bands."""
+    spectra = (
+        Spectrum((640, 550, 470, 850), Kind.PICTURE),
+        Spectrum((660, 560, 490, 840, 710, 440, 1610, 2200), Kind.REFLECTANCE),
+    )
+    planes = []
+    for colours, spectrum in zip(reference_thumbnails(size).transpose(0, 2, 3, 1), spectra, strict=True):
+        bands = colours[..., [0, 1, 2, 1, 0, 2, 1, 0][: len(spectrum.wavelengths)]] / np.float32(255)
+        planes.append(next(questions(bands * (1 if spectrum.kind == Kind.PICTURE else 0.4), spectrum)))
+    return np.rint(255 * np.stack(planes).transpose(0, 3, 1, 2)).astype(np.uint8, order="C")
 
 
 def check_against_torch(

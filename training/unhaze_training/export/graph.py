@@ -9,8 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unhaze.core.spectrum import LONGEST, Kind
+from unhaze.models.bands import ANCHORS, ASKED
 from unhaze_training.networks.cells import CELL
 from unhaze_training.networks.fast import MAX_DEPTH, Fast
+from unhaze_training.networks.spectral import Spectral
 
 # The last opset without LayerNormalization, which TensorRT 8.5 lacks.
 OPSET = 16
@@ -69,13 +72,44 @@ class FittedField(nn.Module):
         return 1 + worth * (gain - 1), worth * offset, worth * detail
 
 
-def field_graph(network: nn.Module) -> PredictedField | FittedField:
+class SpectralField(nn.Module):
+    """From the planes that `unhaze.models.bands` lays out, to the field of the bands that they ask about."""
+
+    outputs = ("gain", "offset", "evidence")
+    # Of a cell's darkest value. A veil that took all of it would leave an index with nothing to divide by.
+    THICKEST = 0.95
+    # In log-odds. A sensor with short-wave infrared flies high, so its bare counts have a veil on any day.
+    MARGIN = 1.5
+
+    def __init__(self, network: Spectral) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, thumbnail: Tensor) -> tuple[Tensor, ...]:
+        side, anchors = int(thumbnail.shape[2]), len(ANCHORS)
+        bands = thumbnail[:, : -len(Kind)].reshape(-1, anchors + ASKED, 4, side, side)
+        kind, microns = thumbnail[:, -len(Kind) :, 0, 0], bands[:, :, 3, 0, 0] * (LONGEST / 1000)
+        haze = self.network(bands[:, :, :3], microns, kind)
+        transmission, veil = (part[:, anchors:] for part in haze.layers())
+        veil = torch.minimum(veil, self.THICKEST * bands[:, anchors:, 0])
+        swir = list(ANCHORS).index("swir1")
+        evidence = haze.evidence - self.MARGIN * (1 - kind[:, :1]) * microns[:, swir : swir + 1].clamp(max=1)
+        # Written as 1 / x, it would become an operator that is not on TensorRT's list.
+        return torch.tensor(1.0) / transmission, -veil / transmission, evidence
+
+
+Graph = PredictedField | FittedField | SpectralField
+
+
+def field_graph(network: nn.Module) -> Graph:
+    if isinstance(network, Spectral):
+        return SpectralField(network).eval()
     return (PredictedField(network) if isinstance(network, Fast) else FittedField(network)).eval()
 
 
-def to_onnx(graph: PredictedField | FittedField, size: int) -> onnx.ModelProto:
+def to_onnx(graph: Graph, shape: tuple[int, ...]) -> onnx.ModelProto:
     """Weights keep their names and are not folded, so that training can start from the file."""
-    example, buffer = torch.rand(2, 3, size, size), io.BytesIO()
+    example, buffer = torch.rand(2, *shape), io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         # The tracer warns of each size that it fixes, and of its successor, which starts at opset 18.
         warnings.simplefilter("ignore")

@@ -14,8 +14,15 @@ import onnx
 from torch import nn
 
 from unhaze.errors import ModelOutputError
+from unhaze.models.bands import CELL
 from unhaze.models.onnx_runtime import OnnxRuntime
-from unhaze.models.repository import CARD_FORMAT, EVIDENCE_CARD_FORMAT, Model, ModelRepository
+from unhaze.models.repository import (
+    CARD_FORMAT,
+    EVIDENCE_CARD_FORMAT,
+    SPECTRAL_CARD_FORMAT,
+    Model,
+    ModelRepository,
+)
 from unhaze.models.runtime import verify
 from unhaze.pipeline import Dehazer, Options
 from unhaze.storage.atomic import write_atomic
@@ -27,8 +34,11 @@ from unhaze_training.export.graph import field_graph, to_onnx
 from unhaze_training.export.weights import halve
 from unhaze_training.networks import count_parameters
 from unhaze_training.networks.fast import Fast
+from unhaze_training.networks.spectral import Spectral
+from unhaze_training.spectral.scores import evaluate_pairs
 
 NAME = re.compile(r"[a-z0-9][a-z0-9-]*(?<!-field)(?<!-resize)(?<!-apply)")
+_FORMATS: dict[type, int] = {Fast: EVIDENCE_CARD_FORMAT, Spectral: SPECTRAL_CARD_FORMAT}
 
 
 def export(
@@ -52,11 +62,11 @@ def export(
     elif version <= max(existing, default=0):
         raise ExportError(f"{repository} has version {existing[-1]} of {name}; a new one must be higher")
     facts: dict[str, Any] = {
-        "format": EVIDENCE_CARD_FORMAT if isinstance(network, Fast) else CARD_FORMAT,
+        "format": _FORMATS.get(type(network), CARD_FORMAT),
         "name": name,
         "version": version,
         "parameters": count_parameters(network),
-        "size": record.recipe["size"],
+        "size": record.recipe["size"] * (CELL if isinstance(network, Spectral) else 1),
         "description": card.DESCRIPTIONS[record.recipe["model"]],
         "training": asdict(record),
     }
@@ -65,21 +75,24 @@ def export(
         staged = Model(name, version, Path(staging, f"{name}-field", str(version)), facts)
         field = _write_network(network, staged)
         _write_card(staged, notes)
-        dehazer, options = Dehazer(staging), Options(name)
         facts["scores"] = {
-            folder.resolve().name: evaluate(folder, lambda x: dehazer.process_array(x, options)).means(
-                "dehazed"
-            )
-            for folder in pairs
+            folder.resolve().name: _score(folder, Dehazer(staging), staged) for folder in pairs
         }
         _write_card(staged, notes)
         _install(staged, field, repository)
     return ModelRepository(repository).resolve(name, version)
 
 
+def _score(pairs: Path, dehazer: Dehazer, model: Model) -> dict[str, float]:
+    options = Options(model.name)
+    if model.is_spectral:
+        return evaluate_pairs(pairs, dehazer, options).means("dehazed")
+    return evaluate(pairs, lambda picture: dehazer.process_array(picture, options)).means("dehazed")
+
+
 def _write_network(network: nn.Module, staged: Model) -> onnx.ModelProto:
     graph = field_graph(network)
-    field = to_onnx(graph, staged.size)
+    field = to_onnx(graph, staged.input_shape)
     halve(field)
     triton.name_after_weights(field)
     onnx.checker.check_model(field)
@@ -87,7 +100,7 @@ def _write_network(network: nn.Module, staged: Model) -> onnx.ModelProto:
         raise ExportError(f"TensorRT would refuse this graph: {'; '.join(objections)}")
     staged.folder.mkdir(parents=True)
     onnx.save(field, staged.network)
-    reference = checks.reference_thumbnails(staged.size)
+    reference = (checks.reference_planes if staged.is_spectral else checks.reference_thumbnails)(staged.size)
     thumbnails = (reference / 255).astype(np.float32)
     outputs = OnnxRuntime(staged).run(thumbnails)
     checks.check_against_torch(graph, thumbnails, outputs)
@@ -118,12 +131,7 @@ def _write_card(staged: Model, notes: str) -> None:
 
 
 def _install(staged: Model, field: onnx.ModelProto, repository: Path) -> None:
-    name, version = staged.name, str(staged.version)
-    steps = {
-        f"{name}-resize": ensemble.resize_graph(staged.size),
-        f"{name}-field": field,
-        f"{name}-apply": ensemble.apply_graph(staged.size, triton.shapes(field.graph.output)),
-    }
+    name = staged.name
     home, config = repository / f"{name}-field", triton.field_config(f"{name}-field", field)
     paths = {
         home / "configs/tensorrt.pbtxt": triton.tensorrt_config(home.name, field),
@@ -138,8 +146,19 @@ def _install(staged: Model, field: onnx.ModelProto, repository: Path) -> None:
             raise ExportError(f"other versions of {name} have other tensor shapes: choose another --name")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomic(path, text.encode())
+    if not staged.is_spectral:  # an ensemble takes bare RGB pixels, which have no wavelengths
+        _install_ensemble(staged, field, repository)
+    staged.folder.rename(home / str(staged.version))
 
-    # The ensemble and its small graphs hold no weights, and serve the newest version only.
+
+def _install_ensemble(staged: Model, field: onnx.ModelProto, repository: Path) -> None:
+    """It and its small graphs hold no weights, and serve the newest version only."""
+    name, version = staged.name, str(staged.version)
+    steps = {
+        f"{name}-resize": ensemble.resize_graph(staged.size),
+        f"{name}-field": field,
+        f"{name}-apply": ensemble.apply_graph(staged.size, triton.shapes(field.graph.output)),
+    }
     derived = {
         step: (triton.step_config(step, graph), "model.onnx", graph.SerializeToString())
         for step, graph in steps.items()
@@ -152,4 +171,3 @@ def _install(staged: Model, field: onnx.ModelProto, repository: Path) -> None:
         (repository / step / version).mkdir(parents=True)
         write_atomic(repository / step / version / file, content)
         write_atomic(repository / step / "config.pbtxt", step_config.encode())
-    staged.folder.rename(home / version)

@@ -1,4 +1,4 @@
-"""The networks. Each takes N×3×H×W pictures in 0..1 and returns them restored, unclipped."""
+"""The networks. Each but `spectral` takes N×3×H×W pictures in 0..1 and returns them restored, unclipped."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,15 @@ from torch import nn
 from unhaze_training.errors import RunError
 from unhaze_training.networks.dunet import DUNet
 from unhaze_training.networks.fast import Fast
+from unhaze_training.networks.spectral import Spectral
 from unhaze_training.networks.uavd import UAVDNet
 
-NETWORKS: dict[str, type[Fast | DUNet | UAVDNet]] = {"fast": Fast, "dunet": DUNet, "uavd-net": UAVDNet}
+NETWORKS: dict[str, type[Fast | DUNet | UAVDNet | Spectral]] = {
+    "fast": Fast,
+    "dunet": DUNet,
+    "uavd-net": UAVDNet,
+    "spectral": Spectral,
+}
 
 
 def build(name: str, without: Sequence[str] = ()) -> nn.Module:
