@@ -41,7 +41,7 @@ def test_exiftool_reads_the_same_tags_after_the_pixels_changed(fixed_dehazer, te
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("dji_h20t_thermal_rjpeg.jpg", Reason.THERMAL), ("micasense_rededge_band1.tif", Reason.GREYSCALE)],
+    [("dji_h20t_thermal_rjpeg.jpg", Reason.THERMAL), ("micasense_rededge_band1.tif", Reason.MULTISPECTRAL)],
 )
 def test_sensor_data_is_copied(fixed_dehazer, test_data, name, reason):
     data = (test_data / "camera" / name).read_bytes()
