@@ -14,10 +14,12 @@ from unhaze_training.data.folders import find_clear
 from unhaze_training.export import checks
 from unhaze_training.export.graph import field_graph
 from unhaze_training.export.weights import load_exported
+from unhaze_training.networks.spectral import Spectral
 from unhaze_training.spectral import ground as grounds
 from unhaze_training.spectral.cubes import read_cube
 from unhaze_training.spectral.scores import measure, without_dark_object
 from unhaze_training.spectral.synthesis import SLOT, synthesise
+from unhaze_training.spectral.trainer import Objective
 from unhaze_training.spectral.trial_haze import AIRS, under_haze
 
 
@@ -62,6 +64,13 @@ def test_synthesis_covers_sensors_units_and_airs(sites):
     blueness = added[:, SLOT["blue"]] / added[:, SLOT["red"]]
     assert blueness.min() < 1.1
     assert blueness.max() > 1.7
+
+
+def test_every_parameter_gets_a_gradient(sites):
+    torch.manual_seed(0)
+    objective = Objective(Spectral())
+    objective(synthesise(grounds.Ground(find_clear(sites), 32, 4), 16), torch.zeros(())).backward()
+    assert [name for name, p in objective.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
 def test_fine_tune_export_and_use(unhaze_command, sites, pairs, tmp_path, monkeypatch):
