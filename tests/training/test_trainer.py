@@ -29,7 +29,7 @@ def test_training_lowers_the_loss_and_leaves_its_files(unhaze_command, pairs_fol
     assert {path.name for path in tmp_path.iterdir()} == {runs.CHECKPOINT, runs.WEIGHTS, runs.CURVES}
 
 
-@pytest.mark.parametrize("name", [name for name in NETWORKS if name != "spectral"])
+@pytest.mark.parametrize("name", NETWORKS)
 def test_a_step_moves_every_weight_against_its_gradient(name):
     torch.manual_seed(0)
     network = build(name, ["mgic"] if name == "uavd-net" else []).to(memory_format=torch.channels_last)
