@@ -119,18 +119,26 @@ def _other(format: str, size: tuple[int, int], floor: Callable[[Path], None], **
     return Case(f"{format} {_label(size)}", f"{size[0]}.{format.lower()}", write, floor)
 
 
-def _tiff(size: tuple[int, int], compress: str, multispectral: bool = False) -> Case:
+def _tiff(size: tuple[int, int], compress: str) -> Case:
     coding = creation_options(compress)
 
     def write(path: Path) -> None:
-        pixels = scene(*size)
-        if multispectral:
-            pixels = pixels[..., [2, 1, 0, 1, 1]].astype(np.uint16) * 257
-        write_tiff(path, pixels, **coding)
+        write_tiff(path, scene(*size), **coding)
 
-    name = f"TIFF {_label(size)}, {compress}" + ", 5 × 16 bits, `bands`" * multispectral
-    options = {"bands": (3, 2, 1)} if multispectral else {}
-    return Case(name, f"{size[0]}-{compress}.tif", write, partial(_gdal_floor, coding), options=options)
+    return Case(
+        f"TIFF {_label(size)}, {compress}", f"{size[0]}-{compress}.tif", write, partial(_gdal_floor, coding)
+    )
+
+
+def _five_bands(size: tuple[int, int]) -> Case:
+    coding = creation_options("lzw")
+
+    def write(path: Path) -> None:
+        write_tiff(path, scene(*size)[..., [2, 1, 0, 1, 1]].astype(np.uint16) * 257, **coding)
+
+    options = {"bands": "all", "wavelengths": (475, 560, 668, 717, 842), "haze": "always"}
+    name = f"TIFF {_label(size)}, lzw, 5 × 16 bits, `bands` all"
+    return Case(name, "bands.tif", write, partial(_gdal_floor, coding), options=options)
 
 
 def _jpeg2000(size: tuple[int, int]) -> Case:
@@ -172,7 +180,7 @@ CASES = [
     _tiles(LARGE, 3),
     _tiff(LARGE, "none"),
     _tiff(HUGE, "jpeg"),
-    _tiff((1456, 1088), "lzw", multispectral=True),
+    _five_bands((1456, 1088)),
     _video((640, 360), 150),
     _video((3840, 2160), 20),
     _jpeg(LARGE, ", as an array", "pixels"),
