@@ -299,7 +299,7 @@ def _decide(
         estimate = next(_estimates(source, estimator, reading))[1]
         verdict = judge(estimate if evidence is None else replace(estimate, evidence=evidence), options)
         field = estimate.field
-    scaled = field.scaled(options.strength * (1 - options.softness))
+    scaled = field.scaled(options.strength)
     return verdict, lambda _: scaled
 
 

@@ -141,7 +141,6 @@ class Options:
         {"type": "integer", "minimum": 0},
         formats=_WITH_BANDS,
     )
-    softness: float = _option(0.0, "Leaves this share of the haze.", _share, "from 0 to 1", {"type": "number"})
 
     def __post_init__(self) -> None:
         for name, option in DECLARED.items():

@@ -76,7 +76,6 @@ FORMATS = (
     Format(
         "video", _VIDEO, ".mp4 .mov .mkv .ts .mts .m2ts .avi", "video.clip:Clip", streamed=True, extra="video"
     ),
-    Format("toy", rb"TOY1", ".toy", "toy:Toy"),
     RAW,
     Format("heic", rb"....ftyp(he[iv][cxms]|m[is]f1)", ".heic .heif .hif"),
     Format("avif", rb"....ftypavi[fs]", ".avif"),
