@@ -11,7 +11,11 @@ from unhaze_training.pairs import Pairs
 from unhaze_training.synthesis.chance import Dice
 from unhaze_training.synthesis.marks import add_marks
 
+EACH = (1, 2, 3)
 MARKED_SHARE = 0.35
+# The field is for a picture that has haze, since the verdict may come from its flight. At their full weight,
+# clear pictures would teach it to do nothing whenever it is in doubt.
+CLEAR_WEIGHT = 0.04
 
 
 class Physical(nn.Module):
@@ -29,10 +33,11 @@ class Physical(nn.Module):
         with torch.autocast(hazy.device.type, enabled=False):
             # Half size: the field has no finer detail, and the input's noise is not its fault.
             hazy, target = F.avg_pool2d(hazy, 2), F.avg_pool2d(pairs.target, 2)
-            present = ((hazy - target).abs().mean((1, 2, 3)) > 1 / 255).float()
+            present = ((hazy - target).abs().mean(EACH) > 1 / 255).float()
             doubt = F.binary_cross_entropy_with_logits(reading.presence.flatten()[: len(hazy)], present)
             # The field is judged on the picture without its marks, so they must make no difference to it.
-            error = _picture_error(haze, hazy, target) + _depth_error(haze, pairs)
+            errors = _picture_error(haze, hazy, target) + _depth_error(haze, pairs)
+            error = (errors * present.clamp(min=CLEAR_WEIGHT)).mean()
             unsteady = _disagreement(hazy, haze, other, light)
             return error + 0.03 * doubt + 0.2 * unsteady + _screen_error(reading.marked, cover)
 
@@ -43,16 +48,18 @@ def _picture_error(haze: Haze, hazy: Tensor, target: Tensor) -> Tensor:
     # Clipping is right where the target is black or white too, but must not hide an overshoot.
     restored = torch.lerp(restored.clamp(0, 1), restored, 0.1)
     error = restored - target
-    mean, root_mean_square = error.abs().mean((1, 2, 3)), (error.square().mean((1, 2, 3)) + 1e-6).sqrt()
+    mean, root_mean_square = error.abs().mean(EACH), (error.square().mean(EACH) + 1e-6).sqrt()
     # As in PSNR, a level counts for more in a picture that is nearly right than in one that is hopeless.
-    distance = 0.08 * torch.log1p((mean + root_mean_square) / 2 / 0.03).mean()
+    distance = 0.08 * torch.log1p((mean + root_mean_square) / 2 / 0.03)
     (ours, our_variance), (true, true_variance) = _moments(restored), _moments(target)
     # SSIM, on windows that do not overlap, which cost a fraction of the usual ones.
     structure = 1 - _moments(error)[1] / (our_variance + true_variance + 0.03**2)
     luminance = 1 - (ours - true).square() / (ours.square() + true.square() + 0.01**2)
     # Without this term, doubt about the haze would be answered with a flat picture.
-    contrast = ((our_variance.mean(1) + 0.01**2) / (true_variance.mean(1) + 0.01**2)).log().abs().mean()
-    return distance + 0.2 * (1 - (structure * luminance).mean()) + 0.015 * contrast
+    contrast = ((our_variance.mean(1) + 0.01**2) / (true_variance.mean(1) + 0.01**2)).log().abs()
+    # A result that is too dark looks worse than one that is as much too pale, and may have lost its shadows.
+    distance = distance + 0.15 * F.relu(-error.mean(EACH))
+    return distance + 0.2 * (1 - (structure * luminance).mean(EACH)) + 0.015 * contrast.mean((1, 2))
 
 
 def _moments(picture: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,12 +80,12 @@ def _depth_error(haze: Haze, pairs: Pairs) -> Tensor:
     error = (haze.depth[:, 1:2] - pairs.depth) * pairs.known
     known = pairs.known.mean((2, 3), keepdim=True)
     level = error.mean((2, 3), keepdim=True) / (known + 1e-3)
-    shape = (error - level * pairs.known).abs().mean()
+    shape = (error - level * pairs.known).abs().mean(EACH)
     # The exposure factor could otherwise stand in for part of the depth.
-    overall = ((level.abs() + 0.2 * haze.exposure.abs()) * known).mean()
-    roughness = sum(haze.depth.diff(dim=d).abs().mean() for d in (2, 3))
+    overall = ((level.abs() + 0.2 * haze.exposure.abs()) * known).mean(EACH)
+    roughness = sum(haze.depth.diff(dim=d).abs().mean(EACH) for d in (2, 3))
     # Gain costs noise at full size, so it should fall where it buys nothing, above all in a sky.
-    price = (haze.depth * (0.003 + 0.06 * pairs.sky)).mean()
+    price = (haze.depth * (0.003 + 0.06 * pairs.sky)).mean(EACH)
     return 0.1 * shape + 0.025 * overall + 0.04 * roughness + price
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from unhaze.core.spectrum import LONGEST, Kind
 from unhaze.models.bands import ANCHORS, ASKED
 from unhaze_training.networks.cells import CELL
-from unhaze_training.networks.fast import MAX_DEPTH, Fast
+from unhaze_training.networks.fast import Fast
 from unhaze_training.networks.spectral import Spectral
 
 # The last opset without LayerNormalization, which TensorRT 8.5 lacks.
@@ -44,6 +44,7 @@ class FittedField(nn.Module):
 
     outputs = ("gain", "offset", "detail")
     RADIUS = 6
+    MAX_GAIN = math.exp(2.3)
     # Below this variance a window is flat, and takes the whole picture's gain instead of fitting noise.
     FLAT = 0.01**2
 
@@ -66,7 +67,7 @@ class FittedField(nn.Module):
         overall = (covariance.mean((2, 3), keepdim=True) + self.FLAT) / (
             variance.mean((2, 3), keepdim=True) + self.FLAT
         )
-        gain = ((covariance + self.FLAT * overall) / (variance + self.FLAT)).clamp(0.5, math.exp(MAX_DEPTH))
+        gain = ((covariance + self.FLAT * overall) / (variance + self.FLAT)).clamp(0.5, self.MAX_GAIN)
         gain, offset = self._mean(gain).repeat(1, 3, 1, 1), self._mean(after - gain * before)
         detail = restored - (gain * thumbnail + offset)
         return 1 + worth * (gain - 1), worth * offset, worth * detail

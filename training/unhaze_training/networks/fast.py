@@ -15,10 +15,11 @@ from unhaze_training.networks.layers import conv, padded, upsample
 from unhaze_training.networks.screen import Screen, mended, trust_in
 from unhaze_training.networks.verdict import Verdict
 
-# Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 10.
-MAX_DEPTH = 2.3
+# Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 16. A camera
+# that meters a transmission of 0.3 down to its usual exposure leaves about a thirteenth of the contrast.
+MAX_DEPTH = 2.8
 # The share of the estimated depth that is removed. The estimate hedges, and leaves the shadows a little pale.
-REMOVED = 1.04
+REMOVED = 1.0
 
 
 class Haze(NamedTuple):
@@ -157,7 +158,7 @@ class Fast(nn.Module):
         warm_to_blue, purple_to_green = self.get_buffer("tints")[:, None, :, None, None]
         # A picture without colour gets a neutral field, so greys stay grey.
         colourful = (cells.chroma().mean((2, 3), keepdim=True) * 100).clamp(max=1)
-        depth = MAX_DEPTH * torch.sigmoid(level + local * 2 * torch.sigmoid(relief) - 1.2)
+        depth = MAX_DEPTH * torch.sigmoid(level + local * 2 * torch.sigmoid(relief) - 1.5)
         spectrum = 1 + 0.3 * colourful * torch.tanh(scattering) * warm_to_blue
         tint = 0.2 * torch.tanh(blue / 2) * warm_to_blue + 0.08 * torch.tanh(green / 2) * purple_to_green
         # Fog is brighter toward the sky.

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from unhaze_training.data.depth import sky_share
 from unhaze_training.networks.cells import CELL
+from unhaze_training.networks.fast import MAX_DEPTH
 from unhaze_training.pairs import Pairs
 from unhaze_training.synthesis import air, camera, layout, scenes
-from unhaze_training.synthesis.chance import Dice
+from unhaze_training.synthesis.chance import Dice, power
 
 CLEAR_SHARE = 0.17
 
@@ -41,6 +42,9 @@ def _scene(clear: Tensor, depth: Tensor, has_sky: Tensor, as_target: Tensor) -> 
 def _photograph(scene: layout.Scene, has_haze: Tensor, glare: bool) -> Pairs:
     dice = Dice(scene.picture)
     weather = air.draw_weather(scene, has_haze)
+    if len(foggy := (weather.fog & has_haze).nonzero()[:, 0]):  # its light is diffuse, and casts no shadows
+        diffuse = power(scene.picture[foggy], dice.uniform(0.55, 0.95)[foggy])
+        scene = scene._replace(picture=scene.picture.index_copy(0, foggy, diffuse))
     hazy, target = air.scatter(scene.picture, weather)
     metering = camera.metering(hazy, target, weather)
     hazy, target = camera.expose(hazy * metering, target)
@@ -59,7 +63,7 @@ def _truth(scene: layout.Scene, weather: air.Weather, metering: Tensor) -> tuple
     ground = 1 - F.max_pool2d(sky_share(scene.distance) * scene.has_sky, CELL)
     # A field that ended right at a skyline would blur it, so the sky counts only from four cells away.
     open_sky = -F.max_pool2d(-F.avg_pool2d(weather.sky, CELL), 9, 1, 4)
-    return depth.clamp(max=air.RECOVERABLE), ground * seen, open_sky
+    return depth.clamp(max=MAX_DEPTH), ground * seen, open_sky
 
 
 def paddy(clear: Tensor, depth: Tensor, has_sky: Tensor) -> Pairs:

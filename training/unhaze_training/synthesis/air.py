@@ -8,7 +8,6 @@ from torch import Tensor
 
 from unhaze_training.data.depth import sky_share
 from unhaze_training.networks.cells import CELL
-from unhaze_training.networks.fast import MAX_DEPTH
 from unhaze_training.synthesis.chance import Dice, power
 from unhaze_training.synthesis.layout import Scene
 
@@ -16,13 +15,16 @@ PATCHY_SHARE = 0.4
 FOG_SHARE = 0.22
 # Of the patchy skies, these have only small, thin clouds.
 WISP_SHARE = 0.22
-# Of the views from above and of the rest, these are made as a real camera sees them: in linear light.
-LINEAR_SHARES = (0.36, 0.07)
+# Of the even veils, the patchy ones and the haze by distance, these are made as a camera sees them: in linear
+# light.
+LINEAR_SHARES = (0.42, 0.25, 0.12)
+# Of those even veils, these are dense and metered down. Were they rarer, they would pass for flat ground.
+DENSE_SHARE = 0.33
 # Targets keep the haze beyond this optical depth: what lies behind it is lost in the noise.
-RECOVERABLE = MAX_DEPTH
+RECOVERABLE, RECOVERABLE_IN_FOG = 2.3, 1.7
 # They also keep these shares of any depth. Removing too much crushes shadows for good; and with all of a
 # grey fog gone, a town looks dark and takes on any cast.
-KEPT_OF_VEIL, KEPT_OF_CLOUD, KEPT_OF_FOG = 0.02, 0.08, 0.2
+KEPT_OF_VEIL, KEPT_OF_CLOUD, KEPT_OF_FOG = 0.02, 0.08, 0.25
 
 
 class Weather(NamedTuple):
@@ -34,6 +36,7 @@ class Weather(NamedTuple):
     gamma: Tensor  # N×1×1×1, the power of the stored values in which light mixes: 1, or the camera's curve
     metering: Tensor  # N×1×1×1, how far the camera darkens the haze's added light away, from 0 to 1
     oblique: Tensor  # N×1×1×1, true where the haze grows with distance
+    fog: Tensor  # N×1×1×1, true where it hides the sun and the sky
 
 
 def draw_weather(scene: Scene, hazy: Tensor) -> Weather:
@@ -56,9 +59,9 @@ def draw_weather(scene: Scene, hazy: Tensor) -> Weather:
     tufts = dice.fractal(dice.uniform(1.8, 3), blobs=dice.uniform(1, 12)) + smooth * dice.uniform(0, 0.8)
     tufts = dice.uniform(0, 0.2) + F.softplus(tufts * 2 - dice.uniform(0, 2)) * dice.uniform(0.04, 0.25)
     cloud = torch.where(wisps, tufts, cloud)
-    linear = (
-        dice.chance(torch.where(oblique | patchy, LINEAR_SHARES[1], LINEAR_SHARES[0])) & ~scene.from_orbit
-    )
+    of_veils, of_cloud, by_distance = LINEAR_SHARES
+    linear = dice.chance(torch.where(oblique, by_distance, torch.where(patchy, of_cloud, of_veils)))
+    linear = linear & ~scene.from_orbit
     # Smoke in a street or a room is never quite even.
     even = even * torch.exp(smooth * linear * dice.chance(0.4) * dice.uniform(0, 0.4))
     receding = _by_distance(dice, scene, fog, close) * torch.exp(smooth * dice.uniform(0, 0.35))
@@ -70,8 +73,10 @@ def draw_weather(scene: Scene, hazy: Tensor) -> Weather:
         dice.chance(0.35 - 0.2 * scene.from_orbit) * dice.uniform(0, 1.2) * (1 + oblique)
     )
     # The same veil looks much denser when it is added in linear light, so it is thinned to match.
-    depth = depth * torch.where(linear, dice.uniform(0.45, 1), 1) * hazy
-    metered = dice.chance(torch.where(fog, 0.6, torch.where(linear, 0.6, 0.02))) & hazy
+    depth = depth * torch.where(linear, dice.uniform(0.45, 1.05), 1)
+    dense = linear & ~oblique & ~patchy & dice.chance(DENSE_SHARE)
+    depth = depth * torch.where(dense, dice.uniform(0.8, 1.4) / depth.mean((2, 3), keepdim=True), 1) * hazy
+    metered = (dense | dice.chance(torch.where(fog, 0.75, torch.where(linear, 0.7, 0.02)))) & hazy
     bright = metered | dice.chance(
         torch.where(patchy, 0.75, torch.where(oblique, 0.92, 0.2 * ~scene.from_orbit))
     )
@@ -94,13 +99,11 @@ def draw_weather(scene: Scene, hazy: Tensor) -> Weather:
     )
     sky = sky_share(scene.distance) * has_sky * (fog | close)
     depth = depth * spectrum
-    share = torch.where(
-        oblique, (fog & metered) * KEPT_OF_FOG, torch.where(patchy, KEPT_OF_CLOUD, KEPT_OF_VEIL)
-    )
-    kept = torch.maximum(depth - RECOVERABLE, depth * share)
+    share = torch.where(oblique, fog * KEPT_OF_FOG, torch.where(patchy, KEPT_OF_CLOUD, KEPT_OF_VEIL))
+    kept = torch.maximum(depth - torch.where(fog, RECOVERABLE_IN_FOG, RECOVERABLE), depth * share)
     gamma = torch.where(linear, dice.uniform(1.5, 2.6).clamp(max=2.2), 1)
-    metering = metered * dice.uniform(0.4, 1.4).clamp(max=1)
-    return Weather(depth, airlight.clamp(max=1), hazy, sky, kept, gamma, metering, oblique)
+    metering = metered * (dice.uniform(0.4, 1.4) + 0.4 * dense).clamp(max=1)
+    return Weather(depth, airlight.clamp(max=1), hazy, sky, kept, gamma, metering, oblique, fog)
 
 
 def _glow(dice: Dice) -> Tensor:
