@@ -11,22 +11,22 @@ from benchmarks.quality.camera import save_like, through_haze
 from benchmarks.quality.subject import Subject, halved, levels
 from unhaze_training.data.folders import pictures, read_rgb
 
-LATE_TRANSMISSION = 0.8
+LATE_TRANSMISSIONS = (0.6, 0.8)
 
 
 def flights(subject: Subject, data: Path, half: str) -> Iterator[str]:
     """Each frame's change in levels, or a dot where it is copied. A flight is always run whole."""
     for flight in sorted(path for path in (data / "flights").iterdir() if path.is_dir()):
         yield f"{flight.name}: {_changes(subject, flight, half)}"
-        if flight.name.startswith("clear"):
+        for transmission in LATE_TRANSMISSIONS if flight.name.startswith("clear") else ():
             frames, rng = pictures(flight), np.random.default_rng(0)
             clear = len(frames) * 2 // 3
             with TemporaryDirectory() as folder:
                 for frame in frames[:clear]:
                     shutil.copy(frame, folder)
                 for frame in frames[clear:]:
-                    save_like(frame, through_haze(read_rgb(frame), LATE_TRANSMISSION, rng), Path(folder))
-                yield f"  with haze on its last third: {_changes(subject, Path(folder), half)}"
+                    save_like(frame, through_haze(read_rgb(frame), transmission, rng), Path(folder))
+                yield f"  last third at {transmission}: {_changes(subject, Path(folder), half)}"
 
 
 def _changes(subject: Subject, flight: Path, half: str) -> str:

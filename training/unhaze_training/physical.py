@@ -58,7 +58,7 @@ def _picture_error(haze: Haze, hazy: Tensor, target: Tensor) -> Tensor:
     # Without this term, doubt about the haze would be answered with a flat picture.
     contrast = ((our_variance.mean(1) + 0.01**2) / (true_variance.mean(1) + 0.01**2)).log().abs()
     # A result that is too dark looks worse than one that is as much too pale, and may have lost its shadows.
-    distance = distance + 0.15 * F.relu(-error.mean(EACH))
+    distance = distance + 0.05 * F.relu(-error.mean(EACH))
     return distance + 0.2 * (1 - (structure * luminance).mean(EACH)) + 0.015 * contrast.mean((1, 2))
 
 

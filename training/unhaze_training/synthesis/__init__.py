@@ -47,7 +47,8 @@ def _photograph(scene: layout.Scene, has_haze: Tensor, glare: bool) -> Pairs:
         scene = scene._replace(picture=scene.picture.index_copy(0, foggy, diffuse))
     hazy, target = air.scatter(scene.picture, weather)
     metering = camera.metering(hazy, target, weather)
-    hazy, target = camera.expose(hazy * metering, target)
+    exposure = camera.to_mid_grey(hazy * metering, weather)
+    hazy, target = camera.expose(hazy * (metering * exposure), target * exposure)
     if glare:
         hazy, target = camera.dazzle(hazy, target, weather)
     hazy, target = camera.border(hazy, target)

@@ -78,7 +78,7 @@ def draw_weather(scene: Scene, hazy: Tensor) -> Weather:
     depth = depth * torch.where(dense, dice.uniform(0.8, 1.4) / depth.mean((2, 3), keepdim=True), 1) * hazy
     metered = (dense | dice.chance(torch.where(fog, 0.75, torch.where(linear, 0.7, 0.02)))) & hazy
     bright = metered | dice.chance(
-        torch.where(patchy, 0.75, torch.where(oblique, 0.92, 0.2 * ~scene.from_orbit))
+        torch.where(patchy, 0.75, torch.where(oblique, 0.92, 0.35 * ~scene.from_orbit))
     )
     # Under a veil that fills the frame, the airlight is usually mid-grey, or a little above the scene.
     # It is brighter where the veil is denser.

@@ -19,6 +19,16 @@ def metering(hazy: Tensor, target: Tensor, weather: Weather) -> Tensor:
     return factor.clamp(min=torch.where(weather.oblique, 0.72, 0.45))
 
 
+def to_mid_grey(hazy: Tensor, weather: Weather) -> Tensor:
+    """The factor by which a metering camera darkens a pale view without a sky, in clear air as in haze.
+
+    So a frame that is brighter than mid-grey was not metered down, and its haze can simply be taken away.
+    """
+    level = hazy[:, :, ::4, ::4].mean((1, 2, 3), keepdim=True)
+    factor = (Dice(hazy).uniform(0.44, 0.54) / level).clamp(max=1)
+    return torch.where((weather.metering > 0) & ~weather.oblique, factor, 1)
+
+
 def expose(hazy: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Dark shots and dark corners should stay so."""
     dice = Dice(hazy)
