@@ -59,6 +59,8 @@ def _picture_error(haze: Haze, hazy: Tensor, target: Tensor) -> Tensor:
     contrast = ((our_variance.mean(1) + 0.01**2) / (true_variance.mean(1) + 0.01**2)).log().abs()
     # A result that is too dark looks worse than one that is as much too pale, and may have lost its shadows.
     distance = distance + 0.05 * F.relu(-error.mean(EACH))
+    # No gain and offset undo haze in linear light exactly, and the nearest would leave deep shadows grey.
+    distance = distance + 2 * (F.relu(error) * (target < 0.06)).mean(EACH)
     return distance + 0.2 * (1 - (structure * luminance).mean(EACH)) + 0.015 * contrast.mean((1, 2))
 
 
