@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.mosaics import footprint, read_tiff, write_tiff
-from tests.support.pictures import clear_picture, difference, hazy_picture
+from tests.support.pictures import clear_picture, difference, difference_in_equal_light, hazy_picture
 from unhaze import Dehazer
 from unhaze.core.field import Field
 from unhaze.formats.tiff import image
@@ -32,7 +32,8 @@ def test_a_gradient_of_haze_is_followed(tmp_path, dehaze, dehazer):
     hazy = under_a_gradient(clear)
     result = read_tiff(dehaze(write_tiff(tmp_path / "a.tif", hazy, **TILED), dehazer))
     for part in (np.s_[:, 600:1100], np.s_[:, -500:]):
-        assert difference(result[part], clear[part]) < difference(hazy[part], clear[part]) / 2
+        for measure, share in (difference, 2 / 3), (difference_in_equal_light, 1 / 3):
+            assert measure(result[part], clear[part]) < share * measure(hazy[part], clear[part])
 
 
 class Disagreeing:

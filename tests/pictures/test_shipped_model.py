@@ -10,6 +10,7 @@ from tests.support.pictures import (
     clear_picture,
     decode,
     difference,
+    difference_in_equal_light,
     encode,
     hazy_jpeg,
     hazy_picture,
@@ -51,7 +52,8 @@ def test_haze_is_removed(dehazer, seed):
     clear, data = clear_picture(seed=seed), hazy_jpeg(seed=seed)
     result = dehazer.process(data, "a.jpg")
     assert result.report.outcome == "dehazed"
-    assert difference(decode(result.data), clear) < 0.5 * difference(decode(data), clear)
+    for measure, share in (difference, 2 / 3), (difference_in_equal_light, 1 / 3):
+        assert measure(decode(result.data), clear) < share * measure(decode(data), clear)
 
 
 def test_denser_haze_reports_a_higher_level(dehazer):

@@ -51,6 +51,11 @@ def hazy_jpeg(width=320, height=240, seed=0):
     return encode(hazy_picture(width, height, seed))
 
 
+def difference_in_equal_light(a, b):
+    """After exposing `a` as `b` is. A hazy picture does not say whether its camera metered it down."""
+    return difference(a * (b.mean() / a.mean()), b)
+
+
 def difference(a, b):
     """Mean absolute difference, in levels."""
     return float(np.abs(a.astype(np.float64) - b).mean())

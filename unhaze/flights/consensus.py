@@ -37,7 +37,7 @@ _POOL = _bells(np.linspace(0.15, 0.85, 3), 0.25)
 _SPREAD = _normalised(_POOL.T)
 _SOFTEN = _normalised(_bells(_CENTRES, 0.8 / GRID))
 _NOISE = (0.5 / 255) ** 2
-_CONTRAST_ERROR = 0.4
+_CONTRAST_ERROR = 0.5
 _POOR_FIT = 0.07  # the share of variance left unexplained; flat ground leaves under 0.02
 _LEAST_SAY = 0.5
 
