@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 
 from tests.release.examples import PAGES, ROOT, examples_of, parse_unhaze_line
 from tests.support.gateway import Gateway, environment
@@ -106,6 +107,7 @@ def reader(page, tmp_path, gateway, minio, bucket):
     write_tree(folder, dict.fromkeys(("DJI_0001.JPG", "hazy.jpg", "photo.jpg"), hazy_jpeg()))
     write_tiff(folder / "ortho.tif", picture)
     write_tiles(folder / "tiles", picture, cut(picture.shape, 1, 2))
+    rasterio.shutil.copy(folder / "tiles/tile_0_0.tif", folder / "mosaic.vrt", driver="VRT")
     write_tiff(folder / "rgbn.tif", np.dstack([picture, picture[..., 0]]), photometric="minisblack")
     write_bands(folder / "field.tif", counts(veiled(ground())), REDEDGE)
     write_video(folder / "DJI_0001.MP4", [picture] * 3)
