@@ -93,7 +93,7 @@ def test_models_are_listed(gateway, dehazer):
     listed = gateway.client().models()
     assert {model["name"]: model.pop("provider") for model in listed}["fast"] == "cpu"
     assert listed == [model.summary() for model in dehazer.repository.models()]
-    assert gateway.metric("unhaze_model_provider", model="fast", provider="cpu") == 1
+    assert gateway.metric("unhaze_model_provider", model="fast", version="3", provider="cpu") == 1
 
 
 def test_the_curl_line_printed_at_the_start_works(gateway, dehazer, tmp_path):
