@@ -121,7 +121,7 @@ def _measure(cost: Cost, src: Path, dst: Path, repeats: int) -> str:
     frames, times = {path.name: path.read_bytes() for path in src.iterdir()}, []
     for _ in range(repeats + 1):  # in turn, so that a busy moment slows both alike
         dst.mkdir()
-        floor = _own_seconds(lambda: [len(codec_round_trip(data)) for data in frames.values()])
+        floor = _own_seconds(lambda: [len(codec_round_trip(data)) for data in frames.values() if times])
         times.append((cost(src, dst), floor))
         if len(times) == 1 and any((dst / name).read_bytes() == data for name, data in frames.items()):
             raise click.ClickException("a frame came back unchanged: there is nothing to time")
