@@ -168,3 +168,7 @@ def _dehaze(files: dict[str, bytes], independent: bool) -> dict[str, bytes]:
         write_tree(Path(name, "in"), files)
         dehaze_folder(Path(name, "in"), Path(name, "out"), independent=independent)
         return read_tree(Path(name, "out"))
+
+
+if __name__ == "__main__":
+    main()

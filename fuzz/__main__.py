@@ -1,6 +1,7 @@
 """Fuzzes one parser with atheris, and exits with an error if it finds a fault. Linux only."""
 
 import os
+import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,8 +9,11 @@ from pathlib import Path
 import atheris
 import click
 
+import unhaze.pixels
+
 # Atheris never frees the result of a comparison that it traces, and these compare large arrays.
-_UNTRACED = ["unhaze.pixels"]
+# Nor can Numba compile a traced loop. Atheris takes only whole names.
+_UNTRACED = [module.name for module in pkgutil.iter_modules(unhaze.pixels.__path__, "unhaze.pixels.")]
 
 
 @click.command(context_settings={"show_default": True}, help=__doc__)

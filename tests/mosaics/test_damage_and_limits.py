@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.mosaics import PLACE, footprint, write_tiff
-from tests.support.pictures import hazy_jpeg, hazy_picture
+from tests.support.pictures import decode, encode, hazy_jpeg, hazy_picture
 from unhaze import Dehazer, Limits, errors
 from unhaze.formats.tiff import image
 
@@ -102,3 +102,13 @@ def test_a_jpeg_loads_neither_gdal_nor_ffmpeg(tmp_path, fixed_repository):
     assert (
         subprocess.check_output([sys.executable, "-c", script, fixed_repository], cwd=tmp_path) == b"set()\n"
     )
+
+
+def test_an_empty_last_directory_does_not_damage_the_output(fixed_dehazer):
+    data = bytearray(encode(hazy_picture(), "TIFF"))
+    first = int.from_bytes(data[4:8], "little")
+    link = first + 2 + 12 * int.from_bytes(data[first : first + 2], "little")
+    data[link : link + 4] = len(data).to_bytes(4, "little")
+    plain = fixed_dehazer.process(encode(hazy_picture(), "TIFF"), "a.tif").data
+    result = fixed_dehazer.process(bytes(data) + bytes(6), "a.tif").data
+    assert (decode(result) == decode(plain)).all()

@@ -71,7 +71,7 @@ class TiffWriter:
 
         def write(directory: Directory, place: int, following: int = 0) -> int:
             filled = directory.copy()
-            if directory in self._blocks:
+            if len(self._blocks.get(directory, ())):  # one without blocks has no room for their tags
                 filled.set_blocks(self._blocks[directory], offset_type)
             for pointer, child in directory.children.items():
                 filled.set(pointer, write(child, reserve(child)), offset_type)
