@@ -18,8 +18,6 @@ from unhaze_training.networks.verdict import Verdict
 # Bounds the gain, and with it the growth of sensor noise and JPEG blocks, at about 16. A camera
 # that meters a transmission of 0.3 down to its usual exposure leaves about a thirteenth of the contrast.
 MAX_DEPTH = 2.8
-# The share of the estimated depth that is removed. The estimate hedges, and leaves the shadows a little pale.
-REMOVED = 1.0
 
 
 class Haze(NamedTuple):
@@ -27,9 +25,9 @@ class Haze(NamedTuple):
     airlight: Tensor  # N×3×h×1
     exposure: Tensor  # N×1×1×1, the logarithm of the factor
 
-    def field(self, amount: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
-        """Gain and offset of J = e·((I − A)·exp(τ) + A), removing `amount` of the haze."""
-        exposure, stretch = torch.exp(self.exposure * amount), torch.exp(self.depth * amount)
+    def field(self) -> tuple[Tensor, Tensor]:
+        """Gain and offset of J = e·((I − A)·exp(τ) + A)."""
+        exposure, stretch = torch.exp(self.exposure), torch.exp(self.depth)
         return exposure * stretch, exposure * self.airlight * (1 - stretch)
 
     def meeting_sky(self, cells: Tensor) -> "Haze":
@@ -187,7 +185,7 @@ class Fast(nn.Module):
         return apply_field(picture, *self._field(self.read(picture)))
 
     def _field(self, reading: Reading) -> tuple[Tensor, Tensor]:
-        return self.estimate(reading).meeting_sky(reading.cells.mean).field(REMOVED)
+        return self.estimate(reading).meeting_sky(reading.cells.mean).field()
 
 
 def apply_field(picture: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
